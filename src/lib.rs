@@ -1,1 +1,7 @@
 //! A CSI driver for Amazon EBS. `docs/architecture.md` is the map of this crate.
+
+pub mod cli;
+pub mod csi;
+pub mod model;
+pub mod operations;
+pub mod telemetry;

@@ -1,0 +1,64 @@
+//! Flags and subcommands: wiring and printing only.
+
+mod logging;
+mod serve;
+mod switch;
+
+use std::{ffi::OsString, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+/// A CSI driver for Amazon EBS on Kubernetes and Nomad.
+#[derive(Parser, Debug)]
+#[command(name = "zonal-csi", version, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand, Debug)]
+enum Command {
+    /// Serve the Controller and Node services (the default)
+    All {
+        #[command(flatten)]
+        serve: serve::ServeArgs,
+    },
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::All { serve } => serve::run(serve).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse_from(with_default_mode(std::env::args_os().collect()));
+    // The work is waiting, not computing, so the number of threads ignores the number of cores.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(cli.command.run());
+        // A thread that is stuck on a dead device must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        eprintln!("zonal-csi: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// A first argument without a leading dash is the mode; otherwise the mode is `all`.
+fn with_default_mode(mut args: Vec<OsString>) -> Vec<OsString> {
+    let names_no_mode = match args.get(1).map(|first| first.to_string_lossy()).as_deref() {
+        Some("-h" | "--help" | "-V" | "--version") => false,
+        Some(first) => first.starts_with('-'),
+        None => true,
+    };
+    if names_no_mode {
+        args.insert(args.len().min(1), "all".into());
+    }
+    args
+}

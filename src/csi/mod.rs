@@ -1,0 +1,13 @@
+//! The gRPC edge: requests become `model` types here, and errors become status codes.
+
+mod identity;
+mod observe;
+pub mod pb;
+pub mod request;
+pub mod socket;
+mod status;
+
+pub use identity::IdentityService;
+
+/// The largest request that a service accepts.
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
