@@ -1,0 +1,32 @@
+# The driver and the filesystem tools that it runs, with no shell or package manager.
+# Builds for amd64 and arm64: docker buildx build --platform linux/amd64,linux/arm64 .
+
+# The binary is linked against BUILD_BASE's C library and runs on TOOLS_BASE's, which may not be older.
+ARG BUILD_BASE=docker.io/library/rust:1.95-bookworm
+ARG TOOLS_BASE=docker.io/library/debian:bookworm-slim
+# To skip compiling, name an image that holds /zonal-csi.
+ARG BINARY=compiled
+
+FROM ${BUILD_BASE} AS compiled
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked && cp target/release/zonal-csi /zonal-csi
+
+FROM ${BINARY} AS binary
+
+FROM ${TOOLS_BASE} AS tools
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends btrfs-progs ca-certificates e2fsprogs util-linux xfsprogs
+COPY deploy/collect-tools /
+RUN /collect-tools /rootfs
+
+FROM scratch
+COPY --from=tools /rootfs /
+COPY --from=binary /zonal-csi /bin/zonal-csi
+LABEL org.opencontainers.image.title="zonal-csi" \
+      org.opencontainers.image.description="A CSI driver for Amazon EBS" \
+      org.opencontainers.image.licenses="Apache-2.0"
+ENV PATH=/bin
+# Enough for the controller. The node plugin's manifests ask for root.
+USER 65532:65532
+ENTRYPOINT ["/bin/zonal-csi"]
