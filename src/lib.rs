@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod csi;
+pub mod ec2;
 pub mod model;
 pub mod operations;
 pub mod telemetry;

@@ -57,6 +57,11 @@ impl Progress {
         *self.note.lock() = Some(state.into());
     }
 
+    /// The same, unless something has been noted already.
+    pub fn note_if_silent(&self, state: String) {
+        self.note.lock().get_or_insert(state);
+    }
+
     pub fn is_abandoned(&self) -> bool {
         self.abandoned.is_cancelled()
     }

@@ -5,12 +5,23 @@ pub mod capacity;
 mod context;
 mod error;
 mod ids;
+pub mod parameters;
+pub mod placement;
+mod resources;
+pub mod tags;
+mod template;
 pub mod topology;
 pub mod typed;
+mod volume_type;
 
 pub use access::{Access, AccessMode, Capability, FsType};
 pub use capacity::{CapacityRange, GIB};
 pub use context::{FormatOptions, Map, NOISE_TAG, Noise, PublishContext, VolumeContext};
 pub use error::{Error, Kind, Result, listed, quoted};
 pub use ids::{InstanceId, SnapshotId, VolumeId, Zone, ZoneId};
+pub use resources::{
+    Attachment, AttachmentState, Disk, EbsLimits, Health, Instance, InstanceState, Modification,
+    ModificationState, Shape, Snapshot, SnapshotState, Source, Volume, VolumeState,
+};
 pub use topology::{Location, Outpost, TopologyKeys};
+pub use volume_type::{Iops, VolumeType};

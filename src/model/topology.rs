@@ -23,6 +23,13 @@ pub struct Location {
     pub outpost: Option<Outpost>,
 }
 
+impl Location {
+    /// Whether a volume here can be attached to an instance there.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        self.zone == other.zone && self.outpost == other.outpost
+    }
+}
+
 impl From<Zone> for Location {
     fn from(zone: Zone) -> Self {
         Self { zone, zone_id: None, outpost: None }

@@ -1,0 +1,88 @@
+//! The SDK's credential chain, with a time limit and errors that name the provider.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use aws_credential_types::provider::{
+    ProvideCredentials, SharedCredentialsProvider, error::CredentialsError, future,
+};
+
+use super::failure::causes;
+
+pub(super) const FAILURE_PREFIX: &str = "cannot get AWS credentials";
+
+/// Below the five seconds after which the SDK gives up without saying on whom.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Debug)]
+pub(super) struct NamedProvider {
+    chain: SharedCredentialsProvider,
+    name: String,
+    is_loading: Arc<AtomicBool>,
+}
+
+impl NamedProvider {
+    pub fn new(chain: SharedCredentialsProvider) -> Self {
+        Self { chain, name: provider_in_use(), is_loading: Arc::default() }
+    }
+
+    /// What calls are waiting for, if it is this.
+    pub fn delay(&self) -> Option<String> {
+        self.is_loading.load(Relaxed).then(|| format!("still waiting for AWS credentials from {}", self.name))
+    }
+}
+
+impl ProvideCredentials for NamedProvider {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+    where
+        Self: 'a,
+    {
+        future::ProvideCredentials::new(async {
+            self.is_loading.store(true, Relaxed);
+            let loaded = tokio::time::timeout(PATIENCE, self.chain.provide_credentials()).await;
+            self.is_loading.store(false, Relaxed);
+            let cause = match loaded {
+                Ok(Ok(credentials)) => return Ok(credentials),
+                Ok(Err(error)) => {
+                    // The outer layers only say that loading failed.
+                    let causes = causes(&error);
+                    let mut causes: Vec<_> =
+                        causes.iter().filter(|c| !c.starts_with("an error occ")).collect();
+                    causes.truncate(3);
+                    crate::model::listed(causes)
+                }
+                Err(_) => format!("no answer in {PATIENCE:?}"),
+            };
+            Err(CredentialsError::provider_error(format!("{FAILURE_PREFIX} from {}: {cause}", self.name)))
+        })
+    }
+}
+
+/// The first provider of the standard chain that the environment sets up.
+fn provider_in_use() -> String {
+    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    if variable("AWS_ACCESS_KEY_ID").is_some() {
+        "the AWS_ACCESS_KEY_ID variable".to_owned()
+    } else if let Some(profile) = variable("AWS_PROFILE") {
+        format!("the profile {profile}")
+    } else if variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() {
+        let role = variable("AWS_ROLE_ARN").unwrap_or_else(|| "that AWS_ROLE_ARN fails to name".to_owned());
+        let endpoint = variable("AWS_ENDPOINT_URL_STS").or_else(|| variable("AWS_ENDPOINT_URL"));
+        let endpoint = endpoint.unwrap_or_else(|| "the region's endpoint".to_owned());
+        format!("web identity (role {role}, STS at {endpoint})")
+    } else if let Some(endpoint) = variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
+        .or_else(|| variable("AWS_CONTAINER_CREDENTIALS_FULL_URI"))
+    {
+        format!("Pod Identity (the container endpoint {endpoint})")
+    } else {
+        let endpoint = variable("AWS_EC2_METADATA_SERVICE_ENDPOINT");
+        let endpoint =
+            endpoint.unwrap_or_else(|| "its usual address, where a pod needs hop limit 2".to_owned());
+        format!("the default profile or the instance role (instance metadata at {endpoint})")
+    }
+}

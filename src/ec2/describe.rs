@@ -1,0 +1,136 @@
+//! The Describe call behind each kind of thing that the watcher reads.
+
+use aws_sdk_ec2::types::Filter;
+use futures::future::BoxFuture;
+
+use super::{
+    Failure,
+    client::Client,
+    convert,
+    watcher::{Described, Page},
+};
+use crate::model::{self, Health, Instance, Modification, Snapshot, Volume};
+
+const PAGE_SIZE: i32 = 500;
+
+type Paged<'a, T> = BoxFuture<'a, Result<Page<T>, Failure>>;
+
+fn page<T: Described>(
+    items: impl Iterator<Item = model::Result<T>>,
+    next: Option<&str>,
+) -> Result<Page<T>, Failure> {
+    let items = items.collect::<Result<_, _>>().map_err(|error| Failure::malformed(T::ACTION, error))?;
+    Ok((items, next.map(str::to_owned)))
+}
+
+fn tag_or_id<'a>(filter: &str, tags: &'a model::Map, id: &'a str) -> Option<&'a str> {
+    filter.strip_prefix("tag:").map_or(Some(id), |key| tags.get(key).map(String::as_str))
+}
+
+impl Described for Volume {
+    const ACTION: &'static str = "DescribeVolumes";
+
+    fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn value_of(&self, filter: &str) -> Option<&str> {
+        tag_or_id(filter, &self.tags, self.id())
+    }
+
+    fn page(client: &Client, filter: Option<Filter>, token: Option<String>) -> Paged<'_, Self> {
+        let call = client.sdk.describe_volumes().set_filters(filter.map(|filter| vec![filter]));
+        Box::pin(async move {
+            let call = call.max_results(PAGE_SIZE).set_next_token(token);
+            let reply = client.send(Self::ACTION, Box::pin(call.send())).await?;
+            page(reply.volumes().iter().map(convert::volume), reply.next_token())
+        })
+    }
+}
+
+impl Described for Instance {
+    const ACTION: &'static str = "DescribeInstances";
+
+    fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn page(client: &Client, filter: Option<Filter>, token: Option<String>) -> Paged<'_, Self> {
+        let call = client.sdk.describe_instances().set_filters(filter.map(|filter| vec![filter]));
+        Box::pin(async move {
+            let call = call.max_results(PAGE_SIZE).set_next_token(token);
+            let reply = client.send(Self::ACTION, Box::pin(call.send())).await?;
+            let instances = reply.reservations().iter().flat_map(|reservation| reservation.instances());
+            page(instances.map(convert::instance), reply.next_token())
+        })
+    }
+}
+
+impl Described for Snapshot {
+    const ACTION: &'static str = "DescribeSnapshots";
+
+    fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn value_of(&self, filter: &str) -> Option<&str> {
+        tag_or_id(filter, &self.tags, self.id())
+    }
+
+    fn page(client: &Client, filter: Option<Filter>, token: Option<String>) -> Paged<'_, Self> {
+        // A snapshot named by id may be shared or public. Any other search is for the account's own.
+        let is_by_id = filter.as_ref().and_then(Filter::name) == Some("snapshot-id");
+        let call = client
+            .sdk
+            .describe_snapshots()
+            .set_owner_ids((!is_by_id).then(|| vec!["self".to_owned()]))
+            .set_filters(filter.map(|filter| vec![filter]));
+        Box::pin(async move {
+            let call = call.max_results(PAGE_SIZE).set_next_token(token);
+            let reply = client.send(Self::ACTION, Box::pin(call.send())).await?;
+            page(reply.snapshots().iter().map(convert::snapshot), reply.next_token())
+        })
+    }
+}
+
+impl Described for Modification {
+    const ACTION: &'static str = "DescribeVolumesModifications";
+
+    fn id(&self) -> &str {
+        self.volume.as_str()
+    }
+
+    fn page(client: &Client, filter: Option<Filter>, token: Option<String>) -> Paged<'_, Self> {
+        let call = client.sdk.describe_volumes_modifications().set_filters(filter.map(|filter| vec![filter]));
+        Box::pin(async move {
+            let call = call.max_results(PAGE_SIZE).set_next_token(token);
+            let reply = client.send(Self::ACTION, Box::pin(call.send())).await?;
+            let mut page =
+                page(reply.volumes_modifications().iter().map(convert::modification), reply.next_token())?;
+            // Of several for one volume the first is kept, so the newest goes first.
+            page.0.reverse();
+            page.0.sort_by_key(|modification| std::cmp::Reverse(modification.started));
+            Ok(page)
+        })
+    }
+}
+
+impl Described for Health {
+    const ACTION: &'static str = "DescribeVolumeStatus";
+
+    fn id(&self) -> &str {
+        self.volume.as_str()
+    }
+
+    /// This call has no filter for ids, so a filter's values go in as plain ids.
+    fn page(client: &Client, filter: Option<Filter>, token: Option<String>) -> Paged<'_, Self> {
+        let call = match filter {
+            Some(filter) => client.sdk.describe_volume_status().set_volume_ids(filter.values),
+            None => client.sdk.describe_volume_status().max_results(PAGE_SIZE),
+        };
+        Box::pin(async move {
+            let reply = client.send(Self::ACTION, Box::pin(call.set_next_token(token).send())).await?;
+            page(reply.volume_statuses().iter().map(convert::health), reply.next_token())
+        })
+    }
+}

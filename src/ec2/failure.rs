@@ -1,0 +1,157 @@
+//! Why a call to EC2 failed, and what that says about its effect.
+
+use std::fmt;
+
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+
+use super::credentials;
+use crate::model::{Error, Kind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// It never left this process.
+    NotSent,
+    Throttled,
+    Denied,
+    /// EC2 understood it, and did not do it.
+    Refused,
+    /// A server error, a timeout or a broken connection: it may have taken effect.
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub action: &'static str,
+    pub class: Class,
+    /// EC2's code, or a word of ours if EC2 did not answer.
+    pub code: String,
+    pub message: String,
+    /// An earlier attempt at this call had an unknown outcome.
+    pub(super) after_unknown: bool,
+}
+
+impl Failure {
+    pub(super) fn new(action: &'static str, class: Class, code: &str, message: impl Into<String>) -> Self {
+        Self { action, class, code: code.to_owned(), message: message.into(), after_unknown: false }
+    }
+
+    pub(super) fn abandoned(action: &'static str) -> Self {
+        Self::new(action, Class::NotSent, "Abandoned", "no caller is waiting any more")
+    }
+
+    pub(super) fn malformed(action: &'static str, error: Error) -> Self {
+        Self::new(action, Class::Unknown, "MalformedReply", error.message)
+    }
+
+    pub(super) fn from_sdk<E>(action: &'static str, error: &SdkError<E>) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let status = error.raw_response().map(|response| response.status().as_u16());
+        if let (Some(code), Some(status)) = (error.code(), status) {
+            return Self::new(action, classify(code, status), code, error.message().unwrap_or_default());
+        }
+        let causes = causes(error);
+        if let Some(cause) = causes.iter().find(|cause| cause.starts_with(credentials::FAILURE_PREFIX)) {
+            return Self::new(action, Class::NotSent, "NoCredentials", cause);
+        }
+        let code = status.map_or("NoReply".to_owned(), |status| format!("Http{status}"));
+        Self::new(action, Class::Unknown, &code, causes.join(": "))
+    }
+
+    /// Whether EC2 refused with this code.
+    pub fn is(&self, code: &str) -> bool {
+        self.class == Class::Refused && self.code == code
+    }
+
+    /// EC2 tells some cases apart only in words.
+    pub fn says(&self, words: &str) -> bool {
+        self.message.to_ascii_lowercase().contains(words)
+    }
+
+    pub fn may_have_taken_effect(&self) -> bool {
+        self.class == Class::Unknown || self.after_unknown
+    }
+
+    pub fn kind(&self) -> Kind {
+        let code = self.code.as_str();
+        match self.class {
+            _ if self.after_unknown => Kind::Unavailable,
+            Class::NotSent | Class::Throttled | Class::Unknown => Kind::Unavailable,
+            Class::Denied => Kind::PermissionDenied,
+            // Nomad takes NOT_FOUND from a detach for success, so a failed read must never be one.
+            Class::Refused if self.action.starts_with("Describe") => Kind::Internal,
+            Class::Refused if code.ends_with("Exceeded") || code.starts_with("Insufficient") => {
+                Kind::ResourceExhausted
+            }
+            Class::Refused => match code {
+                "InvalidVolume.NotFound" | "InvalidSnapshot.NotFound" | "InvalidInstanceID.NotFound" => {
+                    Kind::NotFound
+                }
+                "IncorrectModificationState" | "ConcurrentTagAccess" => Kind::Unavailable,
+                _ if ["Incorrect", "InUse", "Locked", "ZoneMismatch", "OperationNotPermitted"]
+                    .iter()
+                    .any(|part| code.contains(part)) =>
+                {
+                    Kind::FailedPrecondition
+                }
+                _ if ["Invalid", "Missing", "Unknown", "Unsupported"].iter().any(|s| code.starts_with(s)) => {
+                    Kind::InvalidArgument
+                }
+                _ => Kind::Internal,
+            },
+        }
+    }
+}
+
+fn classify(code: &str, status: u16) -> Class {
+    match (code, status) {
+        ("RequestLimitExceeded" | "Throttling" | "ThrottlingException" | "RequestThrottled", _)
+        | (_, 429) => Class::Throttled,
+        ("UnauthorizedOperation" | "AuthFailure" | "RequestExpired" | "OptInRequired", _)
+        | (_, 401 | 403) => Class::Denied,
+        // A server error by its status, yet a definite refusal.
+        ("InsufficientVolumeCapacity", _) => Class::Refused,
+        ("InternalError" | "InternalFailure" | "Unavailable" | "ServiceUnavailable", _) => Class::Unknown,
+        (_, 400..500) => Class::Refused,
+        _ => Class::Unknown,
+    }
+}
+
+/// The words of an error and of its sources. `Debug` is avoided: it prints whole replies.
+pub(super) fn causes(error: &(dyn std::error::Error + 'static)) -> Vec<String> {
+    let mut causes: Vec<_> =
+        std::iter::successors(Some(error), |e| e.source()).map(|e| e.to_string()).collect();
+    causes.dedup();
+    causes
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { action, code, .. } = self;
+        // A denial ends in a page of encoded text, which only `aws sts` can read.
+        let message = self.message.split(" Encoded authorization").next().unwrap_or_default();
+        let message: String = message.trim_end_matches(['.', ' ']).chars().take(600).collect();
+        write!(f, "{action} failed with {code} ({})", message.replace(char::is_control, " "))?;
+        match self.class {
+            Class::Denied if code == "UnauthorizedOperation" => {
+                write!(f, "; allow ec2:{action} in the controller's IAM policy")
+            }
+            Class::Denied => f.write_str("; check the controller's credentials and clock"),
+            Class::Throttled => f.write_str("; the account is over its EC2 request rate, so retry"),
+            Class::Unknown => f.write_str("; it is safe to retry"),
+            Class::Refused if code.ends_with("LimitExceeded") && !code.starts_with("Attachment") => {
+                f.write_str("; free some of that quota or have it raised")
+            }
+            Class::Refused | Class::NotSent => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.kind(), failure.to_string())
+    }
+}

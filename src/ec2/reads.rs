@@ -1,0 +1,191 @@
+//! What workflows can ask EC2, and how much an answer proves.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use aws_sdk_ec2::types::Filter;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{
+    Class, Ec2, Failure, Retry, convert,
+    watcher::{Described, Lane, Watcher, filter_value},
+};
+use crate::model::{
+    EbsLimits, Health, Instance, InstanceId, Modification, Result, Snapshot, SnapshotId, Volume, VolumeId,
+    Zone, ZoneId, tags,
+};
+
+/// An answer that may be stale: it shows EC2 as it was up to `--max-read-lag` before it was asked for.
+#[derive(Clone, Debug)]
+pub struct Reading<T> {
+    pub value: T,
+    sent: Instant,
+    max_lag: Duration,
+}
+
+impl<T> Reading<T> {
+    /// Whether this cannot date from before `moment`.
+    pub fn is_newer_than(&self, moment: Instant) -> bool {
+        self.sent >= moment + self.max_lag
+    }
+
+    fn map<U>(self, change: impl FnOnce(T) -> U) -> Reading<U> {
+        Reading { value: change(self.value), sent: self.sent, max_lag: self.max_lag }
+    }
+}
+
+impl<T> Reading<Vec<T>> {
+    fn only(self) -> Reading<Option<T>> {
+        self.map(|items| items.into_iter().next())
+    }
+}
+
+pub(super) struct Lanes {
+    volumes: Arc<Lane<Volume>>,
+    named_volumes: Arc<Lane<Volume>>,
+    instances: Arc<Lane<Instance>>,
+    modifications: Arc<Lane<Modification>>,
+    snapshots: Arc<Lane<Snapshot>>,
+    named_snapshots: Arc<Lane<Snapshot>>,
+    grouped_snapshots: Arc<Lane<Snapshot>>,
+    /// Facts that never change. The second has at most one entry for each instance type.
+    zones: Mutex<BTreeMap<ZoneId, Zone>>,
+    ebs_limits: tokio::sync::Mutex<BTreeMap<String, EbsLimits>>,
+}
+
+impl Lanes {
+    pub fn new(watcher: &Arc<Watcher>) -> Self {
+        Self {
+            volumes: Lane::new(watcher, "volume-id"),
+            named_volumes: Lane::new(watcher, format!("tag:{}", tags::VOLUME_NAME)),
+            instances: Lane::new(watcher, "instance-id"),
+            modifications: Lane::new(watcher, "volume-id"),
+            snapshots: Lane::new(watcher, "snapshot-id"),
+            named_snapshots: Lane::new(watcher, format!("tag:{}", tags::SNAPSHOT_NAME)),
+            grouped_snapshots: Lane::new(watcher, format!("tag:{}", tags::GROUP)),
+            zones: Mutex::default(),
+            ebs_limits: Default::default(),
+        }
+    }
+}
+
+impl Ec2 {
+    pub async fn volume(&self, id: &VolumeId) -> Result<Reading<Option<Volume>>> {
+        Ok(self.look(&self.shared.lanes.volumes, id.as_str()).await?.only())
+    }
+
+    pub async fn volumes_named(&self, name: &str) -> Result<Reading<Vec<Volume>>> {
+        self.look(&self.shared.lanes.named_volumes, name).await
+    }
+
+    pub async fn instance(&self, id: &InstanceId) -> Result<Reading<Option<Instance>>> {
+        Ok(self.look(&self.shared.lanes.instances, id.as_str()).await?.only())
+    }
+
+    pub async fn modification(&self, id: &VolumeId) -> Result<Reading<Option<Modification>>> {
+        Ok(self.look(&self.shared.lanes.modifications, id.as_str()).await?.only())
+    }
+
+    pub async fn snapshot(&self, id: &SnapshotId) -> Result<Reading<Option<Snapshot>>> {
+        Ok(self.look(&self.shared.lanes.snapshots, id.as_str()).await?.only())
+    }
+
+    pub async fn snapshots_named(&self, name: &str) -> Result<Reading<Vec<Snapshot>>> {
+        self.look(&self.shared.lanes.named_snapshots, name).await
+    }
+
+    pub async fn snapshots_in_group(&self, group: &str) -> Result<Reading<Vec<Snapshot>>> {
+        self.look(&self.shared.lanes.grouped_snapshots, group).await
+    }
+
+    /// Every volume in the region, or those that match a filter's name and exact value, in id order.
+    pub async fn list_volumes(&self, filter: Option<(&str, &str)>) -> Result<Reading<Vec<Volume>>> {
+        self.list(filter).await
+    }
+
+    /// The same for the account's own snapshots.
+    pub async fn list_snapshots(&self, filter: Option<(&str, &str)>) -> Result<Reading<Vec<Snapshot>>> {
+        self.list(filter).await
+    }
+
+    /// The checks on one volume, which must exist, or on all.
+    pub async fn health(&self, id: Option<&VolumeId>) -> Result<Vec<Health>> {
+        Ok(self.list(id.map(|id| ("volume-id", id.as_str()))).await?.value)
+    }
+
+    /// The region's zones. EC2 is asked again unless those already known are `enough`.
+    pub async fn zones(
+        &self,
+        enough: impl Fn(&BTreeMap<ZoneId, Zone>) -> bool,
+    ) -> Result<BTreeMap<ZoneId, Zone>> {
+        let known = self.shared.lanes.zones.lock().clone();
+        if enough(&known) {
+            return Ok(known);
+        }
+        let call = || self.sdk().describe_availability_zones().send();
+        let reply = self.call("DescribeAvailabilityZones", Retry::Always, call).await?;
+        let entry = |zone: &aws_sdk_ec2::types::AvailabilityZone| {
+            Ok((
+                convert::required("zoneId", zone.zone_id())?,
+                convert::required("zoneName", zone.zone_name())?,
+            ))
+        };
+        let zones: BTreeMap<_, _> = reply.availability_zones().iter().map(entry).collect::<Result<_>>()?;
+        self.shared.lanes.zones.lock().clone_from(&zones);
+        Ok(zones)
+    }
+
+    /// What an instance type allows. Attaching works without this, so a refusal reads as "not known".
+    pub async fn ebs_limits(&self, instance_type: &str) -> Result<EbsLimits> {
+        let mut known = self.progress.while_wanted(self.shared.lanes.ebs_limits.lock()).await?;
+        if let Some(limits) = known.get(instance_type) {
+            return Ok(*limits);
+        }
+        let call = || self.sdk().describe_instance_types().instance_types(instance_type.into()).send();
+        let limits = match self.call("DescribeInstanceTypes", Retry::Always, call).await {
+            Ok(reply) => {
+                let ebs = reply.instance_types().first().and_then(|described| described.ebs_info());
+                EbsLimits {
+                    attachments: convert::count(ebs.and_then(|ebs| ebs.maximum_ebs_attachments())),
+                    cards: convert::count(ebs.and_then(|ebs| ebs.maximum_ebs_cards())).unwrap_or(1),
+                }
+            }
+            Err(failure) if matches!(failure.class, Class::Denied | Class::Refused) => {
+                tracing::warn!(instance_type, %failure, "volumes will all go on the first EBS card");
+                EbsLimits::default()
+            }
+            Err(_) => return Ok(EbsLimits::default()),
+        };
+        known.insert(instance_type.to_owned(), limits);
+        Ok(limits)
+    }
+
+    async fn look<T: Described>(&self, lane: &Arc<Lane<T>>, value: &str) -> Result<Reading<Vec<T>>> {
+        let attempt = |_| async move {
+            let look = async {
+                match lane.look(value, self.is_urgent).await {
+                    // The refusal may have been of somebody else's value in the same call.
+                    Err(failure) if failure.class == Class::Refused => Box::pin(lane.look_alone(value)).await,
+                    answer => answer,
+                }
+            };
+            self.while_wanted(T::ACTION, look).await?
+        };
+        let (value, sent) = self.retrying(T::ACTION, Retry::Always, attempt).await?;
+        Ok(Reading { value, sent, max_lag: self.max_read_lag() })
+    }
+
+    async fn list<T: Described>(&self, filter: Option<(&str, &str)>) -> Result<Reading<Vec<T>>> {
+        let filter =
+            &filter.map(|(name, value)| Filter::builder().name(name).values(filter_value(value)).build());
+        let watcher = &self.shared.watcher;
+        let read = || async move {
+            watcher.budget.turn().await;
+            let sent = Instant::now();
+            let value = watcher.read_all(filter.clone()).await?;
+            Ok::<_, Failure>(Reading { value, sent, max_lag: self.max_read_lag() })
+        };
+        let attempt = |_| async move { self.while_wanted(T::ACTION, read()).await? };
+        Ok(self.retrying(T::ACTION, Retry::Always, attempt).await?)
+    }
+}
