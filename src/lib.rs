@@ -5,4 +5,5 @@ pub mod csi;
 pub mod ec2;
 pub mod model;
 pub mod operations;
+pub mod sandbox;
 pub mod telemetry;

@@ -1,6 +1,8 @@
 //! Flags and subcommands: wiring and printing only.
 
 mod logging;
+mod sandbox;
+mod sandbox_control;
 mod serve;
 mod switch;
 
@@ -23,12 +25,15 @@ enum Command {
         #[command(flatten)]
         serve: serve::ServeArgs,
     },
+    /// Run a simulated region with the driver in front of it, or command one that is running
+    Sandbox(sandbox::SandboxArgs),
 }
 
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::All { serve } => serve::run(serve).await?,
+            Self::Sandbox(args) => sandbox::run(args).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

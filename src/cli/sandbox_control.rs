@@ -1,0 +1,153 @@
+//! `zonal-csi sandbox state|fault|clear|…`: commands to a sandbox that is running.
+
+use std::{io::Write, path::Path, time::Duration};
+
+use clap::{Subcommand, ValueEnum};
+
+use crate::sandbox::{Command, Fault, InstanceState};
+
+#[derive(Subcommand, Debug)]
+pub enum Control {
+    /// Print the truth as JSON: volumes, snapshots, instances, faults and counts of calls
+    State,
+    /// Switch a fault on
+    Fault {
+        #[command(subcommand)]
+        kind: FaultKind,
+        /// Only for calls with this value: an id, a device name, a zone; may be repeated
+        #[arg(long, global = true, value_name = "VALUE")]
+        on: Vec<String>,
+        /// Only this many times [default: until cleared]
+        #[arg(long, global = true, value_name = "N")]
+        times: Option<u32>,
+    },
+    /// Switch every fault off, and free the attachments that they held
+    Clear,
+    /// Change an instance's state at once
+    Instance { change: InstanceChange, id: String },
+    /// Change the status that DescribeVolumeStatus gives for a volume
+    Volume { change: VolumeChange, id: String },
+    /// Forget every client token
+    ExpireTokens,
+}
+
+#[derive(Subcommand, Debug)]
+pub enum FaultKind {
+    /// An EC2 action, or a pattern such as 'Describe*', fails with an error code
+    Error {
+        action: String,
+        code: String,
+        /// Fail after taking effect
+        #[arg(long)]
+        after: bool,
+    },
+    /// An action takes effect and its connection breaks
+    LostReply { action: String },
+    /// An action has no effect and gets no reply
+    Hang { action: String },
+    /// An action takes longer to arrive
+    Delay {
+        action: String,
+        #[arg(value_parser = humantime::parse_duration)]
+        duration: Duration,
+    },
+    /// A Describe action sees the region as it was some time ago
+    Stale {
+        action: String,
+        #[arg(value_parser = humantime::parse_duration)]
+        age: Duration,
+    },
+    /// A Describe action gives an empty page with a token
+    EmptyPage { action: String },
+    /// The volume, snapshot or modification that an action starts ends in failure
+    EndsInFailure { action: String },
+    /// Attachments stay `attaching`
+    StuckAttaching,
+    /// Device names are refused as already in use
+    DeviceInUse,
+    /// Attachments stay `detaching` unless forced
+    StuckDetaching,
+    /// Attachments stay `busy` unless forced
+    Busy,
+    /// A zone has no capacity for new volumes
+    NoCapacity { zone: String },
+    /// A zone does not offer a volume type
+    TypeNotOffered { zone: String, volume_type: String },
+    /// Volumes encrypted with a KMS key are accepted, then vanish
+    BrokenKey { key: String },
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum InstanceChange {
+    Start,
+    Stop,
+    Hibernate,
+    Terminate,
+    /// Stay `stopping` until told otherwise
+    BeginStop,
+    /// Stay `shutting-down` until told otherwise
+    BeginTerminate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum VolumeChange {
+    Impair,
+    Repair,
+}
+
+impl FaultKind {
+    fn fault(self) -> Fault {
+        match self {
+            Self::Error { action, code, after: false } => Fault::error(&action, &code),
+            Self::Error { action, code, after: true } => Fault::error_after(&action, &code),
+            Self::LostReply { action } => Fault::lost_reply(&action),
+            Self::Hang { action } => Fault::hang(&action),
+            Self::Delay { action, duration } => Fault::delay(&action, duration),
+            Self::Stale { action, age } => Fault::stale(&action, age),
+            Self::EmptyPage { action } => Fault::empty_page(&action),
+            Self::EndsInFailure { action } => Fault::ends_in_failure(&action),
+            Self::StuckAttaching => Fault::stuck_attaching(),
+            Self::DeviceInUse => Fault::device_in_use(),
+            Self::StuckDetaching => Fault::stuck_detaching(),
+            Self::Busy => Fault::busy(),
+            Self::NoCapacity { zone } => Fault::no_capacity(&zone),
+            Self::TypeNotOffered { zone, volume_type } => Fault::type_not_offered(&zone, &volume_type),
+            Self::BrokenKey { key } => Fault::broken_key(&key),
+        }
+    }
+}
+
+impl InstanceChange {
+    fn state(self) -> InstanceState {
+        match self {
+            Self::Start => InstanceState::Running,
+            Self::Stop => InstanceState::Stopped,
+            Self::Hibernate => InstanceState::Hibernated,
+            Self::Terminate => InstanceState::Terminated,
+            Self::BeginStop => InstanceState::Stopping,
+            Self::BeginTerminate => InstanceState::ShuttingDown,
+        }
+    }
+}
+
+impl Control {
+    pub async fn run(self, dir: &Path) -> anyhow::Result<()> {
+        let command = match self {
+            Self::State => Command::State,
+            Self::Fault { kind, on, times } => Command::Inject(
+                on.iter().fold(Fault { times, ..kind.fault() }, |fault, value| fault.on(value)),
+            ),
+            Self::Clear => Command::Clear,
+            Self::Instance { change, id } => Command::SetInstanceState { id, state: change.state() },
+            Self::Volume { change, id } => {
+                Command::SetImpaired { id, impaired: change == VolumeChange::Impair }
+            }
+            Self::ExpireTokens => Command::ExpireTokens,
+        };
+        let answer = command.send(dir).await?;
+        if !answer.is_null() {
+            writeln!(std::io::stdout(), "{answer:#}")?;
+        }
+        Ok(())
+    }
+}

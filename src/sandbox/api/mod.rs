@@ -1,0 +1,144 @@
+//! The EC2 query API: what befalls a call before it runs, and the actions.
+
+mod attach;
+mod create;
+mod describe;
+mod error;
+mod modify;
+mod render;
+mod request;
+mod select;
+mod snapshots;
+mod tags;
+mod volume_types;
+mod xml;
+
+pub use create::key_arn;
+pub use error::ApiError;
+pub use request::Request;
+pub use select::matches_pattern;
+pub use volume_types::Performance;
+use xml::Xml;
+
+use super::calls::Call;
+use super::faults::Effect;
+use super::resources::Millis;
+use super::world::World;
+
+pub struct Reply {
+    pub status: u16,
+    pub at: Millis,
+    pub body: String,
+}
+
+/// Writes the members of the action's response.
+type Action = fn(&mut World, &Request, &mut Xml) -> Result<(), ApiError>;
+
+fn action(name: &str) -> Option<Action> {
+    Some(match name {
+        "AttachVolume" => attach::attach_volume,
+        "CopyVolumes" => create::copy_volumes,
+        "CreateSnapshot" => snapshots::create_snapshot,
+        "CreateSnapshots" => snapshots::create_snapshots,
+        "CreateTags" => tags::create_tags,
+        "CreateVolume" => create::create_volume,
+        "DeleteSnapshot" => snapshots::delete_snapshot,
+        "DeleteTags" => tags::delete_tags,
+        "DeleteVolume" => create::delete_volume,
+        "DescribeAvailabilityZones" => describe::availability_zones,
+        "DescribeInstanceTypes" => describe::instance_types,
+        "DescribeInstances" => describe::instances,
+        "DescribeSnapshots" => describe::snapshots,
+        "DescribeVolumeStatus" => describe::volume_status,
+        "DescribeVolumes" => describe::volumes,
+        "DescribeVolumesModifications" => describe::modifications,
+        "DetachVolume" => attach::detach_volume,
+        "EnableFastSnapshotRestores" => snapshots::enable_fast_restores,
+        "FailoverVolumes" => modify::failover_volumes,
+        "LockSnapshot" => snapshots::lock_snapshot,
+        "ModifyVolume" => modify::modify_volume,
+        _ => return None,
+    })
+}
+
+/// Whether a pattern names any action that the region knows, as far as can be told.
+pub fn is_action(pattern: &str) -> bool {
+    pattern.contains('*') || action(pattern).is_some()
+}
+
+impl World {
+    pub fn draw_mishap(&mut self, request: &Request) -> Option<Effect> {
+        if let Some(effect) = self.faults.take(request.action(), &request.values(), Effect::hits_call) {
+            return Some(effect);
+        }
+        let chaos = self.model.chaos;
+        Some(match () {
+            () if self.chance(chaos.throttle) => Effect::Error("RequestLimitExceeded".into()),
+            () if self.chance(chaos.error_before) => Effect::Error("Unavailable".into()),
+            () if self.chance(chaos.error_after) => Effect::ErrorAfter("InternalError".into()),
+            () if self.chance(chaos.lost_reply) => Effect::LostReply,
+            () => return None,
+        })
+    }
+
+    pub fn answer(&mut self, request: Request, mishap: Option<&Effect>) -> Option<Reply> {
+        let request_id = format!("{:032x}", self.rng.u128(..));
+        let result = match mishap {
+            Some(Effect::Hang) => None,
+            Some(Effect::Error(code)) => Some(Err(ApiError::injected(code))),
+            _ => Some(self.execute(&request, &request_id)),
+        };
+        let executed = matches!(result, Some(Ok(_)));
+        let result = match mishap {
+            Some(Effect::LostReply) => None,
+            Some(Effect::ErrorAfter(code)) => Some(Err(ApiError::injected(code))),
+            _ => result,
+        };
+        let outcome = match &result {
+            Some(Ok(_)) => "ok",
+            Some(Err(error)) => &error.code,
+            None if mishap == Some(&Effect::Hang) => "hung",
+            None => "lost",
+        };
+        tracing::debug!(action = request.action(), outcome, "EC2 call");
+        self.calls.record(Call {
+            at: self.now,
+            action: request.action().into(),
+            outcome: outcome.into(),
+            executed,
+            params: if request.is_read() { Default::default() } else { request.params },
+            caller: request.caller,
+        });
+        Some(match result? {
+            Ok(body) => Reply { status: 200, at: self.now, body },
+            Err(error) => Reply { status: error.status(), at: self.now, body: error.to_xml(&request_id) },
+        })
+    }
+
+    fn execute(&mut self, request: &Request, request_id: &str) -> Result<String, ApiError> {
+        let name = request.action();
+        let action = action(name).ok_or_else(|| {
+            ApiError::new("InvalidAction", format!("The action {name} is not valid for this web service."))
+        })?;
+        if self.model.rate_limits.is_some_and(|limits| !self.buckets.admit(limits, request, self.now)) {
+            return Err(ApiError::injected("RequestLimitExceeded"));
+        }
+        if let Some(policy) = &self.model.policy {
+            policy.authorize(self, request)?;
+        }
+        if request.flag("DryRun")? == Some(true) {
+            // Clients learn a type's limits from the refusal of a dry run.
+            if name == "CreateVolume" {
+                create::plan_volume(self, request)?;
+            }
+            return Err(ApiError::new(
+                "DryRunOperation",
+                "Request would have succeeded, but DryRun flag is set.",
+            ));
+        }
+        let mut xml = Xml::default();
+        xml.text("requestId", request_id);
+        action(self, request, &mut xml)?;
+        Ok(xml.into_document(&format!("{name}Response")))
+    }
+}

@@ -1,0 +1,90 @@
+//! The directory of a sandbox: its layout, its lock and its saved state.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::world::State;
+
+const FORMAT: u32 = 1;
+const STATE: &str = "state.json";
+const LOCK: &str = "sandbox.lock";
+pub const CONTROL_SOCKET: &str = "control.sock";
+
+#[derive(Serialize, Deserialize)]
+struct Saved<S> {
+    format: u32,
+    region: S,
+}
+
+pub struct Directory {
+    pub path: PathBuf,
+    lock: File,
+}
+
+impl Directory {
+    pub fn claim(path: &Path) -> anyhow::Result<Self> {
+        let shown = path.display();
+        fs::create_dir_all(path).with_context(|| format!("creating {shown}"))?;
+        // Starting up overwrites and clears these, which must not hit somebody's own files.
+        let foreign = [STATE, "env", "disks", "nodes"].into_iter().find(|name| path.join(name).exists());
+        if let Some(name) = foreign.filter(|_| !path.join(LOCK).exists()) {
+            bail!("{shown} is not a sandbox's directory and already holds '{name}'; choose another --dir");
+        }
+        let lock = File::create(path.join(LOCK)).with_context(|| format!("writing in {shown}"))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("another sandbox is running in {shown}; stop it, or choose another --dir")
+            }
+            locked => locked.with_context(|| format!("locking {shown}"))?,
+        }
+        let directory = Self { path: path.canonicalize()?, lock };
+        fs::create_dir_all(directory.disks())?;
+        fs::create_dir_all(directory.nodes())?;
+        Ok(directory)
+    }
+
+    /// Lets another sandbox start here, although handles on this one's region may linger.
+    pub fn release(&self) -> std::io::Result<()> {
+        self.lock.unlock()
+    }
+
+    pub fn disks(&self) -> PathBuf {
+        self.path.join("disks")
+    }
+
+    pub fn nodes(&self) -> PathBuf {
+        self.path.join("nodes")
+    }
+
+    pub fn load(&self) -> anyhow::Result<Option<State>> {
+        let path = self.path.join(STATE);
+        let text = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            text => text.with_context(|| format!("reading {}", path.display()))?,
+        };
+        let damaged = || format!("{} is damaged; repair it, or choose another --dir", path.display());
+        let Saved { format, region } =
+            serde_json::from_slice::<Saved<serde_json::Value>>(&text).with_context(damaged)?;
+        ensure!(
+            format == FORMAT,
+            "{} has format {format} and this version reads format {FORMAT}; choose another --dir",
+            path.display()
+        );
+        serde_json::from_value(region).map(Some).with_context(damaged)
+    }
+
+    pub fn save(&self, state: &State) -> anyhow::Result<()> {
+        write_whole(&self.path.join(STATE), &serde_json::to_vec(&Saved { format: FORMAT, region: state })?)
+    }
+}
+
+/// A reader sees the old file or the new one, even if this process is killed.
+pub fn write_whole(path: &Path, content: &[u8]) -> anyhow::Result<()> {
+    let draft = path.with_extension("draft");
+    let written = fs::write(&draft, content).and_then(|()| fs::rename(&draft, path));
+    written.with_context(|| format!("writing {}", path.display()))
+}

@@ -1,0 +1,185 @@
+//! Disks as sparse files, which instances see as loop devices laid out like Nitro's.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::unistd::{Whence, lseek};
+
+use super::loop_device::LoopDevice;
+use super::{Content, Disks, Port, Removal};
+
+pub struct Files {
+    disks: PathBuf,
+    nodes: PathBuf,
+    /// Whether attached disks get loop devices.
+    devices: bool,
+    plugged: BTreeMap<(String, usize), Plugged>,
+}
+
+struct Plugged {
+    device: LoopDevice,
+    /// What shows it under the node's device root.
+    entries: Vec<PathBuf>,
+}
+
+fn bytes(gib: u32) -> u64 {
+    u64::from(gib) << 30
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    // Does not follow symlinks, and removes one as it would a directory.
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
+
+/// Copies the parts of a file that are not holes.
+fn copy_sparse(source: &Path, target: &mut File) -> io::Result<()> {
+    let mut source = File::open(source)?;
+    target.set_len(source.metadata()?.len())?;
+    let mut end = 0;
+    loop {
+        let start = match lseek(&source, end, Whence::SeekData) {
+            Err(Errno::ENXIO) => return Ok(()),
+            start => start?,
+        };
+        end = lseek(&source, start, Whence::SeekHole)?;
+        source.seek(SeekFrom::Start(start.unsigned_abs()))?;
+        target.seek(SeekFrom::Start(start.unsigned_abs()))?;
+        io::copy(&mut (&source).take(end.abs_diff(start)), target)?;
+    }
+}
+
+fn fill_with_noise(file: &mut File, size: u64) -> io::Result<()> {
+    // An odd length, so that blocks at aligned offsets differ.
+    let mut noise = vec![0; (4 << 20) + 1];
+    fastrand::fill(&mut noise);
+    (0..size).step_by(noise.len()).try_for_each(|_| file.write_all(&noise))
+}
+
+/// Makes the entries by which a node finds a disk, the one in sysfs last.
+fn show(root: &Path, id: &str, device: &LoopDevice, port: Port) -> io::Result<Vec<PathBuf>> {
+    let (by_id, block) = (root.join("dev/disk/by-id"), root.join("sys/block"));
+    fs::create_dir_all(&by_id)?;
+    let is_free = |name: &String| fs::symlink_metadata(root.join("dev").join(name)).is_err();
+    let name = match port {
+        Port::Nvme => (1..).map(|index| format!("nvme{index}n1")).find(is_free).unwrap_or_default(),
+        Port::Xen(path) => path.trim_start_matches("/dev/").replacen("sd", "xvd", 1),
+    };
+    let mut entries = vec![block.join(&name), root.join("dev").join(&name)];
+    symlink(device.path(), root.join("dev").join(&name))?;
+    let draft = root.join("sys/draft");
+    remove(&draft)?;
+    fs::create_dir_all(draft.join("device"))?;
+    fs::write(draft.join("dev"), device.number()? + "\n")?;
+    if matches!(port, Port::Nvme) {
+        let serial = id.replace('-', "");
+        fs::write(draft.join("device/serial"), format!("{serial:<20}\n"))?;
+        fs::write(draft.join("device/model"), format!("{:<40}\n", "Amazon Elastic Block Store"))?;
+        let link = by_id.join(format!("nvme-Amazon_Elastic_Block_Store_{serial}"));
+        symlink(format!("../../{name}"), &link)?;
+        entries.push(link);
+    }
+    fs::create_dir_all(&block)?;
+    fs::rename(draft, block.join(&name))?;
+    Ok(entries)
+}
+
+impl Files {
+    /// `disks` must be a canonical path, as the kernel reports those of loop devices' files.
+    pub fn new(disks: PathBuf, nodes: PathBuf, devices: bool) -> Self {
+        Self { disks, nodes, devices, plugged: BTreeMap::new() }
+    }
+
+    /// Gives the volume a new file, so that whoever still has the old one open writes to nothing.
+    fn cut_off_writers(&self, id: &str) -> io::Result<()> {
+        let draft = self.disks.join("draft");
+        copy_sparse(&self.disks.join(id), &mut File::create(&draft)?)?;
+        fs::rename(draft, self.disks.join(id))
+    }
+
+    fn release(&self, id: &str, device: &LoopDevice, removal: Removal) -> io::Result<()> {
+        if removal == Removal::PowerOff {
+            device.unmount()?;
+        }
+        match device.flush_unmounted() {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy && removal != Removal::Polite => {
+                // The other holders of a Multi-Attach volume must keep their file.
+                if self.plugged.keys().filter(|(other, _)| other == id).count() == 1 {
+                    self.cut_off_writers(id)?;
+                }
+            }
+            flushed => flushed?,
+        }
+        device.detach()
+    }
+}
+
+impl Disks for Files {
+    fn create(&mut self, id: &str, size_gib: u32, content: Content) -> io::Result<()> {
+        let path = self.disks.join(id);
+        let mut file = File::create_new(&path)?;
+        let filled = match content {
+            Content::Zeros => Ok(()),
+            Content::Noise => fill_with_noise(&mut file, bytes(size_gib)),
+            Content::CopyOf(source) => copy_sparse(&self.disks.join(source), &mut file),
+        };
+        filled.and_then(|()| file.set_len(bytes(size_gib))).inspect_err(|_| drop(fs::remove_file(path)))
+    }
+
+    fn delete(&mut self, id: &str) -> io::Result<()> {
+        fs::remove_file(self.disks.join(id))
+    }
+
+    fn grow(&mut self, id: &str, size_gib: u32) -> io::Result<()> {
+        File::options().write(true).open(self.disks.join(id))?.set_len(bytes(size_gib))?;
+        let devices = self.plugged.iter().filter(|((other, _), _)| other == id).map(|(_, it)| &it.device);
+        devices.filter(|device| device.is_backed_by(&self.disks)).try_for_each(LoopDevice::follow_file_size)
+    }
+
+    fn plug(&mut self, id: &str, node: usize, port: Port) -> io::Result<()> {
+        if !self.devices || self.plugged.contains_key(&(id.into(), node)) {
+            return Ok(());
+        }
+        let device = LoopDevice::attach(&self.disks.join(id))?;
+        let entries = show(&self.nodes.join(node.to_string()), id, &device, port);
+        let entries = entries.inspect_err(|_| drop(device.detach()))?;
+        self.plugged.insert((id.into(), node), Plugged { device, entries });
+        Ok(())
+    }
+
+    fn unplug(&mut self, id: &str, node: usize, removal: Removal) -> io::Result<()> {
+        let key = (id.to_owned(), node);
+        let Some(Plugged { device, entries }) = self.plugged.get(&key) else { return Ok(()) };
+        if device.is_backed_by(&self.disks) {
+            self.release(id, device, removal)?;
+        }
+        let removed = entries.iter().try_for_each(|entry| remove(entry));
+        self.plugged.remove(&key);
+        removed
+    }
+
+    fn unplug_all(&mut self) -> io::Result<()> {
+        let mut outcome = Ok(());
+        let devices = if self.devices { LoopDevice::all_backed_by(&self.disks)? } else { Vec::new() };
+        for device in devices {
+            // One that was detached while mounted goes with its last mount.
+            let detach = |()| if device.is_backed_by(&self.disks) { device.detach() } else { Ok(()) };
+            outcome = outcome.and(device.unmount().and_then(detach));
+        }
+        self.plugged.clear();
+        for node in fs::read_dir(&self.nodes)? {
+            let root = node?.path();
+            for directory in ["dev", "sys/block"].map(|name| root.join(name)) {
+                remove(&directory)?;
+                fs::create_dir_all(directory)?;
+            }
+        }
+        outcome
+    }
+}

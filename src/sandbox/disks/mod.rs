@@ -1,0 +1,89 @@
+//! Where the content of volumes and snapshots is kept.
+
+mod files;
+mod loop_device;
+
+use std::collections::BTreeMap;
+use std::io;
+
+pub use files::Files;
+pub use loop_device::loop_devices_available;
+
+#[derive(Clone, Copy)]
+pub enum Content<'a> {
+    Zeros,
+    Noise,
+    CopyOf(&'a str),
+}
+
+/// How a disk shows up in an instance.
+#[derive(Clone, Copy)]
+pub enum Port<'a> {
+    /// Under any name, with the volume's id as its serial.
+    Nvme,
+    /// Under the attachment's device name, with no serial.
+    Xen(&'a str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Removal {
+    /// Fails with `ResourceBusy` while the disk is mounted.
+    Polite,
+    /// Leaves any mount in place, cut off from the volume.
+    Forced,
+    /// Takes the mounts away too.
+    PowerOff,
+}
+
+/// Volumes and snapshots alike are disks, known by their ids. Instances are known by their node numbers.
+pub trait Disks: Send {
+    fn create(&mut self, id: &str, size_gib: u32, content: Content) -> io::Result<()>;
+
+    fn delete(&mut self, id: &str) -> io::Result<()>;
+
+    fn grow(&mut self, _id: &str, _size_gib: u32) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn plug(&mut self, _id: &str, _node: usize, _port: Port) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn unplug(&mut self, _id: &str, _node: usize, _removal: Removal) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Removes every mount and device, also those of an earlier process.
+    fn unplug_all(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The content of a disk that holds records rather than bytes.
+    fn records(&mut self, _id: &str) -> Option<&mut Vec<String>> {
+        None
+    }
+}
+
+/// Disks whose content is a list of records.
+#[derive(Default)]
+pub struct Memory(BTreeMap<String, Vec<String>>);
+
+impl Disks for Memory {
+    fn create(&mut self, id: &str, _size_gib: u32, content: Content) -> io::Result<()> {
+        let records = match content {
+            Content::CopyOf(source) => self.0.get(source).cloned().ok_or(io::ErrorKind::NotFound)?,
+            Content::Zeros | Content::Noise => Vec::new(),
+        };
+        self.0.insert(id.into(), records);
+        Ok(())
+    }
+
+    fn delete(&mut self, id: &str) -> io::Result<()> {
+        self.0.remove(id);
+        Ok(())
+    }
+
+    fn records(&mut self, id: &str) -> Option<&mut Vec<String>> {
+        self.0.get_mut(id)
+    }
+}

@@ -1,0 +1,214 @@
+//! A region in a directory, with its servers, its devices and the driver in front of it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use tokio::task::JoinSet;
+
+use super::directory::{CONTROL_SOCKET, Directory, write_whole};
+use super::disks::{Disks, Files, Memory, loop_devices_available};
+use super::model::Model;
+use super::net::{Server, serve_commands};
+use super::processes::Driver;
+use super::region::Region;
+use super::resources::Instance;
+use super::setup::NewInstance;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Storage {
+    /// Sparse files, and loop devices where the process may make them
+    Devices,
+    /// Sparse files only
+    Files,
+    /// No content and nothing saved, for thousands of volumes
+    Memory,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub dir: PathBuf,
+    /// The directory's own instances come first; those of these that it has no node for yet are added.
+    pub nodes: Vec<NewInstance>,
+    pub model: Model,
+    pub seed: u64,
+    pub storage: Storage,
+    /// EC2's port, with node n's metadata n above it. 0 takes any that are free.
+    pub port: u16,
+    /// The binary to run on each node: as `all` on the first, as `node` on the others.
+    pub driver: Option<PathBuf>,
+    /// Further flags for the first node's process.
+    pub driver_args: Vec<String>,
+}
+
+impl Options {
+    /// A quick region with a node in each of these zones, and no driver.
+    pub fn new(dir: &Path, zones: &[&str]) -> Self {
+        Self {
+            dir: dir.into(),
+            nodes: zones.iter().map(|zone| NewInstance::in_zone(zone)).collect(),
+            model: Model::quick(),
+            seed: fastrand::u64(..),
+            storage: Storage::Devices,
+            port: 0,
+            driver: None,
+            driver_args: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub instance_id: String,
+    pub zone: String,
+    pub device_root: PathBuf,
+    /// Where its driver listens, if the sandbox runs one.
+    pub socket: PathBuf,
+    /// The variables that put a process on this node.
+    pub env: Vec<(String, String)>,
+}
+
+/// Dropping it also removes its processes, mounts and devices, but reports no failure to.
+pub struct Sandbox {
+    pub region: Region,
+    pub nodes: Vec<Node>,
+    /// Whether attached volumes get loop devices.
+    pub has_devices: bool,
+    server: Server,
+    directory: Arc<Directory>,
+    drivers: Vec<Driver>,
+    tasks: JoinSet<()>,
+    closed: bool,
+}
+
+impl Sandbox {
+    /// Returns once everything answers and `DIR/env` is written.
+    pub async fn start(options: Options) -> anyhow::Result<Self> {
+        for NewInstance { zone, .. } in &options.nodes {
+            let zones: Vec<_> = options.model.zones.iter().map(|zone| zone.name.as_str()).collect();
+            ensure!(zones.contains(&zone.as_str()), "there is no zone '{zone}'; use {}", zones.join(", "));
+        }
+        let directory = Arc::new(Directory::claim(&options.dir)?);
+        let _ = fs::remove_file(directory.path.join("env"));
+        let has_devices = options.storage == Storage::Devices && loop_devices_available();
+        let region = open_region(&options, &directory, has_devices)?;
+        let server = Server::start_on(&region, options.port).await.context("listening for EC2 calls")?;
+        let (nodes, drivers, tasks) = (Vec::new(), Vec::new(), JoinSet::new());
+        let mut sandbox =
+            Self { region, nodes, has_devices, server, directory, drivers, tasks, closed: false };
+        sandbox.power_on(&options).await?;
+        Ok(sandbox)
+    }
+
+    async fn power_on(&mut self, options: &Options) -> anyhow::Result<()> {
+        for new in options.nodes.iter().skip(self.region.instances().len()) {
+            self.region.add_instance(new.clone());
+        }
+        for instance in self.region.instances() {
+            let node = self.set_up_node(&instance).await?;
+            self.nodes.push(node);
+        }
+        // After a crash there are leftovers. Clearing them first makes every start a reboot.
+        self.region.with(|world| {
+            world.disks.unplug_all()?;
+            world.release_stuck_attachments();
+            world
+                .attachments(|it| it.plugged)
+                .iter()
+                .try_for_each(|(id, attachment)| world.plug(id, attachment))
+        })?;
+        self.tasks.spawn(self.region.clone().keep_time());
+        self.tasks.spawn(serve_commands(&self.directory.path.join(CONTROL_SOCKET), self.region.clone())?);
+        if let Some(program) = &options.driver {
+            for (index, node) in self.nodes.iter().enumerate() {
+                let (mode, args) =
+                    if index == 0 { ("all", &options.driver_args[..]) } else { ("node", &[][..]) };
+                self.drivers.push(Driver::spawn(program, mode, node, args)?);
+            }
+            for driver in &mut self.drivers {
+                driver.ready().await?;
+            }
+        }
+        write_whole(&self.directory.path.join("env"), self.exports().as_bytes())
+    }
+
+    async fn set_up_node(&self, instance: &Instance) -> anyhow::Result<Node> {
+        let device_root = self.directory.nodes().join(instance.node.to_string());
+        let mut env = self.server.env_for(&instance.id).await.context("listening for metadata requests")?;
+        env.push(("SANDBOX_INSTANCE_ID".into(), instance.id.clone()));
+        env.push(("SANDBOX_ZONE".into(), instance.zone.clone()));
+        env.push(("SANDBOX_DEVICE_ROOT".into(), device_root.display().to_string()));
+        fs::create_dir_all(&device_root)?;
+        write_whole(&device_root.join("env"), exports(&env).as_bytes())?;
+        let socket =
+            if instance.node == 1 { "csi.sock".into() } else { format!("csi-{}.sock", instance.node) };
+        let socket = self.directory.path.join(socket);
+        Ok(Node { instance_id: instance.id.clone(), zone: instance.zone.clone(), device_root, socket, env })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.directory.path
+    }
+
+    pub fn ec2_url(&self) -> &str {
+        self.server.ec2_url()
+    }
+
+    /// The shell lines that point a process at this region, as if from its first node.
+    pub fn exports(&self) -> String {
+        let mut env = self.nodes.first().map_or_else(|| self.server.env(), |node| node.env.clone());
+        env.retain(|(name, _)| name.starts_with("AWS_"));
+        exports(&env)
+    }
+
+    /// Stops the drivers and removes every mount and loop device. The volumes stay for the next start.
+    pub async fn stop(mut self) -> anyhow::Result<()> {
+        futures::future::join_all(self.drivers.drain(..).map(Driver::stop)).await;
+        self.tasks.shutdown().await;
+        self.close().context("removing the sandbox's mounts and loop devices")
+    }
+
+    fn close(&mut self) -> std::io::Result<()> {
+        if std::mem::replace(&mut self.closed, true) {
+            return Ok(());
+        }
+        self.drivers.clear();
+        for name in ["env", CONTROL_SOCKET] {
+            let _ = fs::remove_file(self.directory.path.join(name));
+        }
+        self.region.leave_directory().and(self.directory.release())
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let _ = self.close();
+    }
+}
+
+fn open_region(options: &Options, directory: &Arc<Directory>, devices: bool) -> anyhow::Result<Region> {
+    let saved = directory.load()?;
+    let (disks, home): (Box<dyn Disks>, _) = if options.storage == Storage::Memory {
+        let shown = options.dir.display();
+        ensure!(
+            saved.is_none(),
+            "{shown} holds a region on files; to keep one in memory, choose another --dir"
+        );
+        (Box::new(Memory::default()), None)
+    } else {
+        (Box::new(Files::new(directory.disks(), directory.nodes(), devices)), Some(directory.clone()))
+    };
+    Ok(Region::assemble(options.model.clone(), options.seed, saved.unwrap_or_default(), disks, home))
+}
+
+fn exports(env: &[(String, String)]) -> String {
+    let line = |(name, value): &(String, String)| {
+        if value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c)) {
+            format!("export {name}={value}\n")
+        } else {
+            format!("export {name}='{}'\n", value.replace('\'', r"'\''"))
+        }
+    };
+    env.iter().map(line).collect()
+}

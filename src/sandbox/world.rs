@@ -1,0 +1,143 @@
+//! Everything behind a region's lock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::api::ApiError;
+use super::calls::CallLog;
+use super::disks::Disks;
+use super::faults::Faults;
+use super::history::Table;
+use super::model::{Delay, Model};
+use super::resources::{Instance, Millis, Snapshot, SnapshotState, Volume, VolumeState};
+use super::throttle::Buckets;
+use super::transitions::Event;
+
+pub const HOUR: Millis = 3_600_000;
+
+/// The part of a region that outlives its process.
+#[derive(Default, Serialize, Deserialize)]
+pub struct State {
+    pub volumes: Table<Volume>,
+    pub snapshots: Table<Snapshot>,
+    pub instances: Table<Instance>,
+    /// A token has several uses only where another zone makes another volume.
+    pub tokens: BTreeMap<String, Vec<TokenUse>>,
+    pub events: BTreeSet<(Millis, u64, Event)>,
+    sequence: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TokenUse {
+    pub volume_id: String,
+    pub zone: String,
+    /// The rest of the request, which a replay must repeat.
+    pub parameters: String,
+    pub at: Millis,
+}
+
+impl State {
+    /// Changes whenever there is something new to save.
+    pub fn revision(&self) -> u64 {
+        self.volumes.writes() + self.snapshots.writes() + self.instances.writes() + self.sequence
+    }
+
+    pub fn next_in_sequence(&mut self) -> u64 {
+        self.sequence += 1;
+        self.sequence
+    }
+}
+
+pub struct World {
+    pub state: State,
+    pub model: Model,
+    pub now: Millis,
+    pub rng: fastrand::Rng,
+    pub disks: Box<dyn Disks>,
+    pub faults: Faults,
+    pub buckets: Buckets,
+    pub calls: CallLog,
+    /// The sum of the times drawn for creates, attaches and detaches.
+    pub transition_time: Duration,
+}
+
+pub fn millis(duration: Duration) -> Millis {
+    // Far beyond any run, and safe to add to a timestamp.
+    duration.as_millis().min(1 << 50) as Millis
+}
+
+impl World {
+    pub fn new(model: Model, seed: u64, state: State, disks: Box<dyn Disks>, now: Millis) -> Self {
+        Self {
+            state,
+            model,
+            now,
+            rng: fastrand::Rng::with_seed(seed),
+            disks,
+            faults: Faults::default(),
+            buckets: Buckets::default(),
+            calls: CallLog::default(),
+            transition_time: Duration::ZERO,
+        }
+    }
+
+    /// Lets everything that was due by `now` happen, each thing at its own time.
+    pub fn advance(&mut self, now: Millis) {
+        while self.next_event_at().is_some_and(|due| due <= now) {
+            let Some((due, _, event)) = self.state.events.pop_first() else { break };
+            self.now = self.now.max(due);
+            self.happen(event);
+        }
+        self.now = self.now.max(now);
+    }
+
+    pub fn next_event_at(&self) -> Option<Millis> {
+        self.state.events.first().map(|(due, ..)| *due)
+    }
+
+    pub fn schedule(&mut self, delay: Delay, event: Event) -> Duration {
+        let delay = delay.draw(&mut self.rng);
+        let order = self.state.next_in_sequence();
+        self.state.events.insert((self.now + millis(delay), order, event));
+        delay
+    }
+
+    pub fn new_id(&mut self, prefix: &str) -> String {
+        // The sequence keeps a restart with the same seed from repeating an id.
+        format!("{prefix}-0{:016x}", self.rng.u64(..) ^ self.state.next_in_sequence())
+    }
+
+    pub fn chance(&mut self, probability: f64) -> bool {
+        probability > 0.0 && self.rng.f64() < probability
+    }
+
+    pub fn volume(&self, id: &str) -> Result<&Volume, ApiError> {
+        let volume = self.state.volumes.get(id).filter(|volume| volume.state != VolumeState::Deleted);
+        volume.ok_or_else(|| ApiError::not_found("vol", id))
+    }
+
+    pub fn snapshot(&self, id: &str) -> Result<&Snapshot, ApiError> {
+        let snapshot =
+            self.state.snapshots.get(id).filter(|snapshot| snapshot.state != SnapshotState::Deleted);
+        snapshot.ok_or_else(|| ApiError::not_found("snap", id))
+    }
+
+    pub fn instance(&self, id: &str) -> Result<&Instance, ApiError> {
+        let listed = |instance: &&Instance| instance.unlisted_at.is_none_or(|at| self.now < at);
+        self.state.instances.get(id).filter(listed).ok_or_else(|| ApiError::not_found("i", id))
+    }
+
+    pub fn update_volume(&mut self, id: &str, change: impl FnOnce(&mut Volume)) {
+        self.state.volumes.update(id, self.now, change);
+    }
+
+    pub fn update_snapshot(&mut self, id: &str, change: impl FnOnce(&mut Snapshot)) {
+        self.state.snapshots.update(id, self.now, change);
+    }
+
+    pub fn update_instance(&mut self, id: &str, change: impl FnOnce(&mut Instance)) {
+        self.state.instances.update(id, self.now, change);
+    }
+}
