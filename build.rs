@@ -23,7 +23,7 @@ const MAY_HOLD_SECRETS: &[&str] = &[
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["csi.proto"], ["proto"])?;
+    let descriptors = protox::compile(["csi.proto", "registration.proto"], ["proto"])?;
     tonic_prost_build::configure()
         // Ordered maps keep messages, and so the simulation, deterministic.
         .btree_map(".")

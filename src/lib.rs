@@ -4,6 +4,8 @@ pub mod cli;
 pub mod csi;
 pub mod ec2;
 pub mod model;
+pub mod node;
 pub mod operations;
+pub mod orchestrator;
 pub mod sandbox;
 pub mod telemetry;

@@ -1,6 +1,8 @@
 //! Flags and subcommands: wiring and printing only.
 
 mod logging;
+mod node;
+mod pre_stop;
 mod sandbox;
 mod sandbox_control;
 mod serve;
@@ -24,6 +26,22 @@ enum Command {
     All {
         #[command(flatten)]
         serve: serve::ServeArgs,
+        #[command(flatten)]
+        node: node::NodeArgs,
+    },
+    /// Serve the Node service
+    Node {
+        #[command(flatten)]
+        serve: serve::ServeArgs,
+        #[command(flatten)]
+        node: node::NodeArgs,
+    },
+    /// If this Kubernetes node is being drained, wait until its volumes are detached
+    PreStopHook(pre_stop::PreStopArgs),
+    #[command(name = "metadataLabeler", hide = true)]
+    MetadataLabeler {
+        #[arg(allow_hyphen_values = true)]
+        _flags: Vec<String>,
     },
     /// Run a simulated region with the driver in front of it, or command one that is running
     Sandbox(sandbox::SandboxArgs),
@@ -32,8 +50,10 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::All { serve } => serve::run(serve).await?,
             Self::Sandbox(args) => sandbox::run(args).await?,
+            Self::All { serve, node } | Self::Node { serve, node } => serve::run(serve, Some(node)).await?,
+            Self::PreStopHook(args) => pre_stop::run(args).await?,
+            Self::MetadataLabeler { .. } => anyhow::bail!("the metadata labeler is not supported"),
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::service::Routes;
 
-use super::logging::LoggingArgs;
+use super::{logging::LoggingArgs, node::NodeArgs};
 use crate::{
     csi::{IdentityService, pb::identity_server::IdentityServer, socket},
     model::TopologyKeys,
@@ -58,12 +59,18 @@ pub struct ServeArgs {
     pub logging: LoggingArgs,
 }
 
-pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
+pub async fn run(args: ServeArgs, node: Option<NodeArgs>) -> anyhow::Result<()> {
     let logging = args.logging.start()?;
     let terminated = termination()?;
     let operations = Operations::default();
     let identity = IdentityService { driver_name: args.driver_name.clone() };
-    let routes = Routes::new(IdentityServer::new(identity));
+    let mut routes = Routes::new(IdentityServer::new(identity));
+    let mut stop = terminated.boxed_local();
+    if let Some(node) = node {
+        let plugin = node.start(&args).await?;
+        routes = routes.add_service(plugin.server(&args, &operations));
+        stop = plugin.run_until(stop).boxed_local();
+    }
 
     if let Some(address) = args.http_endpoint.as_deref().filter(|address| !address.is_empty()) {
         let tls = args.metrics_cert_file.as_deref().zip(args.metrics_key_file.as_deref());
@@ -72,7 +79,7 @@ pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     if let Some(address) = &args.health_endpoint {
         telemetry::http::serve_health(address).await?;
     }
-    socket::serve(&args.endpoint, routes, terminated).await?;
+    socket::serve(&args.endpoint, routes, stop).await?;
     operations.finish().await;
     logging.flush().await;
     Ok(())

@@ -9,6 +9,7 @@ mod convert;
 mod credentials;
 mod describe;
 mod failure;
+pub mod metadata;
 mod pacer;
 mod poll;
 mod reads;

@@ -1,0 +1,186 @@
+//! What a device holds, and so whether it may be formatted. Nothing else makes that decision.
+
+mod marker;
+pub mod superblock;
+mod texture;
+
+pub use marker::Marker;
+use superblock::{Backup, EXT_OFFSET, Ext, LENGTH, Xfs};
+use texture::Texture;
+
+use super::{Volume, disk::Disk, tools};
+use crate::model::{Error, FsType, NOISE_TAG, Noise, PublishContext, Result, quoted};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// The filesystem that was asked for.
+    Filesystem,
+    Blank,
+    /// The remains of a mkfs that this driver began, never mounted.
+    Unfinished,
+}
+
+/// Reads only. Anything that may be data, other than a filesystem of type `wanted`, is an error.
+pub fn inspect(disk: &Disk, volume: &Volume, wanted: FsType) -> Result<Content> {
+    disk.forget_cache();
+    // blkid says "nothing found" of a device that it cannot read, so read it first.
+    let half_made_xfs = Xfs::parse(&disk.read(0, LENGTH)?).is_some_and(|xfs| xfs.in_progress);
+    let signature = Signature::probe(disk)?;
+    let began =
+        volume.attachment.noise != Some(Noise::Data) && Marker { disk, volume: &volume.id }.is_present()?;
+
+    match &signature {
+        Signature::Format(found) if found == "xfs" && half_made_xfs && began => {
+            return Ok(Content::Unfinished);
+        }
+        Signature::Format(found) if found == wanted.as_str() => return Ok(Content::Filesystem),
+        Signature::Format(found) => {
+            return Err(refusal(
+                disk,
+                format!("{}, not {wanted}", quoted(found)),
+                "set the volume's fsType to match, or use it as a raw block volume",
+            ));
+        }
+        // Atari tables have no magic number, so blkid finds one in much of the noise on large volumes.
+        Signature::Partitions(table) if table == "atari" && volume.attachment.noise_is_blank() => {}
+        Signature::Partitions(table) => {
+            let hint = if table == "atari" { format!(", or {}", noise_advice()) } else { String::new() };
+            return Err(refusal(
+                disk,
+                format!("a {} partition table", quoted(table)),
+                &format!("name a partition in the volume's `partition` attribute{hint}"),
+            ));
+        }
+        Signature::None => {}
+    }
+
+    if let Some(&(offset, backup)) = backups(disk)?.first() {
+        let is_unfinished = match backup {
+            Backup::Ext(ext) => began && is_unused(disk, offset, &ext)?,
+            Backup::Xfs => began && half_made_xfs,
+            Backup::Btrfs | Backup::Luks2 => false,
+        };
+        if !is_unfinished {
+            return Err(damaged(disk, offset, backup));
+        }
+    }
+    if began {
+        return Ok(Content::Unfinished);
+    }
+    require_blank(disk, &volume.attachment, signature != Signature::None).map(|()| Content::Blank)
+}
+
+/// Erases the superblocks of a filesystem that is being made, so that they mislead no later attempt.
+/// The backups go first: without its primary, a filesystem with backups looks like damaged data.
+pub fn erase_unfinished(disk: &Disk) -> Result<()> {
+    let zeros = |offset| (offset, vec![0; LENGTH]);
+    disk.write(backups(disk)?.into_iter().map(|(offset, _)| zeros(offset)))?;
+    disk.write([0, EXT_OFFSET, superblock::BTRFS_OFFSET].map(zeros))
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Signature {
+    None,
+    /// A filesystem, or a container such as LUKS or LVM, by blkid's name for it.
+    Format(String),
+    Partitions(String),
+}
+
+impl Signature {
+    fn probe(disk: &Disk) -> Result<Self> {
+        let arguments = ["-p", "-s", "TYPE", "-s", "PTTYPE", "-o", "export"].map(AsRef::as_ref);
+        let outcome = tools::run("blkid", arguments.into_iter().chain([disk.path()]), disk)?;
+        match outcome.status.code() {
+            Some(0) => Ok(Self::parse(&outcome.stdout)),
+            Some(2) => Ok(Self::None),
+            Some(8) => Err(refusal(disk, "signatures of several formats".into(), "list them with wipefs")),
+            _ => Err(Error::unavailable(format!("cannot tell what {disk} holds: {}", outcome.describe()))),
+        }
+    }
+
+    fn parse(export: &str) -> Self {
+        let value = |key| export.lines().find_map(|line| line.strip_prefix(key)).map(str::to_owned);
+        (value("TYPE=").map(Self::Format))
+            .or_else(|| value("PTTYPE=").map(Self::Partitions))
+            .unwrap_or(Self::None)
+    }
+}
+
+fn backups(disk: &Disk) -> Result<Vec<(u64, Backup)>> {
+    let offsets = superblock::backup_offsets(disk.size());
+    offsets.iter().for_each(|&offset| disk.prefetch(offset, LENGTH as u64));
+    let backup_at = |offset| Ok(Backup::parse(&disk.read(offset, LENGTH)?).map(|backup| (offset, backup)));
+    offsets.into_iter().filter_map(|offset| backup_at(offset).transpose()).collect()
+}
+
+/// mke2fs writes the primary superblock last, so backups without it are what an interruption leaves.
+/// They are also what damage leaves, if someone else mounted the volume while our marker was on it.
+/// Then the primary is not wholly absent, or the group descriptors have moved on from their backup.
+fn is_unused(disk: &Disk, offset: u64, backup: &Ext) -> Result<bool> {
+    let has_remains = disk.read(EXT_OFFSET, LENGTH)?.windows(16).any(|bytes| bytes == backup.uuid);
+    let length = backup.groups.saturating_mul(32).min(1 << 20) as usize;
+    let descriptors =
+        |superblock: u64| disk.read((superblock / backup.block_size + 1) * backup.block_size, length);
+    Ok(!has_remains && descriptors(EXT_OFFSET)? == descriptors(offset)?)
+}
+
+fn require_blank(disk: &Disk, attachment: &PublishContext, skip_first_sector: bool) -> Result<()> {
+    match texture::sample(disk, skip_first_sector)? {
+        Texture::Zeros if !skip_first_sector => Ok(()),
+        Texture::Noise if attachment.noise_is_blank() => Ok(()),
+        // A volume reads as one or the other until it is written, so a mixture takes the operator's word.
+        Texture::ZerosAndNoise if attachment.noise == Some(Noise::Blank) => Ok(()),
+        Texture::Noise | Texture::ZerosAndNoise => {
+            Err(refusal(disk, "random bytes, which may be ciphertext".into(), &noise_advice()))
+        }
+        Texture::Zeros => Err(refusal(disk, "an Atari partition table".into(), "inspect it with wipefs")),
+        Texture::Data { offset } => Err(refusal(
+            disk,
+            format!("data of no known format near byte {offset}"),
+            "use it as a raw block volume, or format it yourself if the data is not needed",
+        )),
+    }
+}
+
+fn noise_advice() -> String {
+    format!("if it holds nothing, tag the volume {NOISE_TAG}=blank and attach it again")
+}
+
+fn damaged(disk: &Disk, offset: u64, backup: Backup) -> Error {
+    let (format, repair) = match backup {
+        Backup::Ext(Ext { block_size, .. }) => {
+            ("ext3 or ext4 filesystem", format!("e2fsck -b {} -B {block_size}", offset / block_size))
+        }
+        Backup::Xfs => ("xfs filesystem", "xfs_repair".into()),
+        Backup::Btrfs => ("btrfs filesystem", "btrfs rescue super-recover".into()),
+        Backup::Luks2 => ("LUKS2 container", "cryptsetup repair".into()),
+    };
+    refusal(
+        disk,
+        format!("a damaged {format}, with no primary superblock but a backup at byte {offset}"),
+        &format!("take a snapshot, then run `{repair} {disk}`"),
+    )
+}
+
+fn refusal(disk: &Disk, found: String, advice: &str) -> Error {
+    Error::precondition(format!("{disk} holds {found}, and was left untouched; {advice}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::node::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_type_is_found_among_any_other_lines(
+            before in "((PT|SEC_)TYPE=\\PC{0,8}\n|[^T\n]\\PC{0,20}\n){0,5}", name in "\\w{1,12}", after in "\\PC*",
+        ) {
+            prop_assert_eq!(Signature::parse(&format!("{before}TYPE={name}\n{after}")), Signature::Format(name));
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The few superblock fields that the driver decides by, and where formats keep their spare copies.
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+/// Enough bytes for every field read here.
+pub const LENGTH: usize = 1024;
+pub const EXT_OFFSET: u64 = KIB;
+pub const BTRFS_OFFSET: u64 = 64 * KIB;
+
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+fn le32(bytes: &[u8], offset: usize) -> Option<u64> {
+    field(bytes, offset).map(u32::from_le_bytes).map(u64::from)
+}
+
+fn be32(bytes: &[u8], offset: usize) -> Option<u64> {
+    field(bytes, offset).map(u32::from_be_bytes).map(u64::from)
+}
+
+/// The features that a kernel must know to mount a filesystem for writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features {
+    pub incompatible: u64,
+    pub read_only_compatible: u64,
+}
+
+impl Features {
+    pub fn is_within(self, known: Self) -> bool {
+        self.incompatible & !known.incompatible == 0
+            && self.read_only_compatible & !known.read_only_compatible == 0
+    }
+}
+
+/// What all filesystems say of themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub bytes: u64,
+    pub features: Features,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ext {
+    pub summary: Summary,
+    pub block_size: u64,
+    pub groups: u64,
+    pub uuid: [u8; 16],
+}
+
+impl Ext {
+    /// The magic has only 16 bits, so the geometry must make sense too: noise must not pass.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        const IS_64BIT: u64 = 0x80;
+        let (log_block_size, blocks_per_group, revision) =
+            (le32(bytes, 24)?, le32(bytes, 32)?, le32(bytes, 76)?);
+        if field(bytes, 56)? != [0x53, 0xef] || log_block_size > 6 || revision > 1 || blocks_per_group == 0 {
+            return None;
+        }
+        let features = Features { incompatible: le32(bytes, 96)?, read_only_compatible: le32(bytes, 100)? };
+        let high = if features.incompatible & IS_64BIT == 0 { 0 } else { le32(bytes, 336)? };
+        let (blocks, block_size) = (high << 32 | le32(bytes, 4)?, KIB << log_block_size);
+        Some(Self {
+            summary: Summary { bytes: blocks.checked_mul(block_size)?, features },
+            block_size,
+            groups: blocks.div_ceil(blocks_per_group),
+            uuid: field(bytes, 104)?,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Xfs {
+    pub summary: Summary,
+    /// mkfs.xfs clears this in the primary superblock with its last write.
+    pub in_progress: bool,
+}
+
+impl Xfs {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let block_size = be32(bytes, 4)?;
+        if field(bytes, 0)? != *b"XFSB" || !block_size.is_power_of_two() {
+            return None;
+        }
+        let features = Features { incompatible: be32(bytes, 216)?, read_only_compatible: be32(bytes, 212)? };
+        let size = u64::from_be_bytes(field(bytes, 8)?).checked_mul(block_size)?;
+        Some(Self { summary: Summary { bytes: size, features }, in_progress: field(bytes, 126)? != [0] })
+    }
+}
+
+/// mkfs.btrfs writes another magic until it has finished, so this finds only whole filesystems.
+pub fn btrfs(bytes: &[u8]) -> Option<Summary> {
+    let le64 = |offset| field(bytes, offset).map(u64::from_le_bytes);
+    let features = Features { incompatible: le64(0xbc)?, read_only_compatible: le64(0xb4)? };
+    (field(bytes, 0x40)? == *b"_BHRfS_M").then_some(Summary { bytes: le64(0x70)?, features })
+}
+
+/// A spare superblock or header, which shows that a device was formatted even if its start is lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backup {
+    Ext(Ext),
+    Xfs,
+    Btrfs,
+    Luks2,
+}
+
+impl Backup {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        Ext::parse(bytes)
+            .map(Self::Ext)
+            .or_else(|| Xfs::parse(bytes).map(|_| Self::Xfs))
+            .or_else(|| btrfs(bytes).map(|_| Self::Btrfs))
+            .or_else(|| bytes.starts_with(b"SKUL\xba\xbe").then_some(Self::Luks2))
+    }
+}
+
+/// Where the tools put backups by default, on a device of `size` bytes.
+pub fn backup_offsets(size: u64) -> Vec<u64> {
+    // A group has eight blocks for each byte of a block. With 1 KiB blocks the first group starts at 1.
+    let ext = [KIB, 2 * KIB, 4 * KIB].into_iter().flat_map(|block| {
+        [1, 3, 5, 7, 9].map(|group| group * 8 * block * block + if block == KIB { KIB } else { 0 })
+    });
+    // xfs has 4 allocation groups, or 8 to 32 on striped and large devices, of 1 TiB at most. They keep
+    // their size when it grows, so each size in GiB that the volume may have had gives another place.
+    let earlier_sizes = (1..=64).chain([100, 128, 200, 250, 256, 500, 512, 1000, 1024]).map(|gib| gib << 30);
+    let xfs = [4, 8, 16, 32]
+        .map(|groups| (size / 4096).div_ceil(groups) * 4096)
+        .into_iter()
+        .chain(earlier_sizes.take_while(|earlier| *earlier < size).map(|earlier| earlier / 4))
+        .chain([(MIB << 20) - 4096]);
+    let btrfs = [64 * MIB, 256 << 30];
+    let luks2 = (0..9).map(|doublings| (16 * KIB) << doublings);
+
+    let mut offsets: Vec<_> = ext.chain(xfs).chain(btrfs).chain(luks2).collect();
+    offsets.retain(|offset| *offset > 0 && offset + LENGTH as u64 <= size);
+    offsets.sort_unstable();
+    offsets.dedup();
+    offsets
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::node::seeded;
+
+    fn noise(seed: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        fastrand::Rng::with_seed(seed).fill(&mut bytes);
+        bytes
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn noise_is_no_superblock_even_with_the_ext_magic(seed: u64) {
+            let mut bytes = noise(seed, LENGTH);
+            bytes[56..58].copy_from_slice(&[0x53, 0xef]);
+            prop_assert_eq!(Backup::parse(&bytes), None);
+        }
+
+        #[test]
+        fn a_superblock_with_wild_or_missing_fields_gives_a_true_size_or_none(
+            seed: u64, length in 0..=LENGTH, log_block_size in 0..9u32,
+        ) {
+            let mut bytes = noise(seed, LENGTH);
+            let xfs_block_size = 512u32 << log_block_size;
+            for (offset, value) in [
+                (0, &b"XFSB"[..]), (4, &xfs_block_size.to_be_bytes()), (24, &log_block_size.to_le_bytes()),
+                (56, &[0x53, 0xef]), (0x40, b"_BHRfS_M"), (76, &[1, 0, 0, 0]),
+            ] {
+                bytes[offset..offset + value.len()].copy_from_slice(value);
+            }
+            let bytes = &bytes[..length];
+            prop_assert!(Ext::parse(bytes).is_none_or(|ext| ext.summary.bytes % ext.block_size == 0));
+            prop_assert!(Xfs::parse(bytes).is_none_or(|xfs| xfs.summary.bytes % u64::from(xfs_block_size) == 0));
+            prop_assert_eq!(btrfs(bytes).is_some(), length >= 0xc4);
+        }
+
+        #[test]
+        fn backups_are_looked_for_inside_the_device(size in 0..=64u64 << 40, shift in 0..40) {
+            let size = size >> shift;
+            prop_assert!(backup_offsets(size).iter().all(|offset| offset + LENGTH as u64 <= size));
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Which instance this is and how many volumes it can take: from flags, then the metadata sources.
+
+mod limit;
+
+use std::{fs, path::PathBuf};
+
+use limit::{Occupied, Slots};
+use parking_lot::Mutex;
+
+use super::Naming;
+use crate::{
+    ec2::metadata::{Instance, Metadata},
+    model::{Error, InstanceId, Location, Outpost, Result, Zone, quoted},
+    orchestrator::kubernetes::own_node::OwnNode,
+};
+
+pub enum Source {
+    Imds(Metadata),
+    Kubernetes(OwnNode),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Limit {
+    /// As given; 0 is no limit.
+    Fixed(usize),
+    /// The type's slots, less this many for volumes that are not the driver's.
+    Reserve(usize),
+    Detect,
+}
+
+/// What is known of the instance. The first to state a fact is believed.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    instance_id: Option<InstanceId>,
+    zone: Option<Zone>,
+    instance_type: Option<String>,
+    outpost: Option<Outpost>,
+    occupied: Option<Occupied>,
+}
+
+impl Facts {
+    pub fn new(instance_id: Option<InstanceId>, zone: Option<Zone>, instance_type: Option<String>) -> Self {
+        Self { instance_id, zone, instance_type, ..Self::default() }
+    }
+
+    fn or(self, other: Self) -> Self {
+        Self {
+            instance_id: self.instance_id.or(other.instance_id),
+            zone: self.zone.or(other.zone),
+            instance_type: self.instance_type.or(other.instance_type),
+            outpost: self.outpost.or(other.outpost),
+            occupied: self.occupied.or(other.occupied),
+        }
+    }
+
+    fn name_the_instance(&self) -> bool {
+        self.instance_id.is_some() && self.zone.is_some() && self.instance_type.is_some()
+    }
+}
+
+impl From<Instance> for Facts {
+    fn from(Instance { identity, outpost, network_interfaces, volumes_at_start }: Instance) -> Self {
+        let others = volumes_at_start.iter().filter(|name| !limit::is_csi_device_name(name)).count();
+        Self {
+            outpost,
+            occupied: Some(Occupied { network_interfaces, volumes: 1 + others }),
+            ..Self::new(Some(identity.instance_id), Some(identity.zone), Some(identity.instance_type))
+        }
+    }
+}
+
+/// The answer to NodeGetInfo.
+pub struct Info {
+    pub instance_id: InstanceId,
+    pub location: Location,
+    pub attachment_limit: usize,
+}
+
+pub struct Host {
+    flags: Facts,
+    sources: Vec<Source>,
+    limit: Limit,
+    device_root: PathBuf,
+    /// Stands in while a source is silent, so that the limit does not jump.
+    last: Mutex<Facts>,
+}
+
+impl Host {
+    pub fn new(flags: Facts, sources: Vec<Source>, limit: Limit, device_root: PathBuf) -> Self {
+        Self { last: Mutex::new(flags.clone()), flags, sources, limit, device_root }
+    }
+
+    /// Asks the sources again, because network interfaces come and go.
+    pub async fn info(&self) -> Result<Info> {
+        let (facts, failures) = self.learn().await;
+        let (Some(instance_id), Some(zone)) = (facts.instance_id.clone(), facts.zone.clone()) else {
+            let asked = if failures.is_empty() { "no source names it".into() } else { failures.join("; ") };
+            return Err(Error::unavailable(format!(
+                "cannot tell which instance this is ({asked}); pass --node-id, --zone and --instance-type, \
+                 or set CSI_NODE_NAME"
+            )));
+        };
+        let attachment_limit = self.attachment_limit(&facts);
+        Ok(Info {
+            instance_id,
+            location: Location { zone, zone_id: None, outpost: facts.outpost },
+            attachment_limit,
+        })
+    }
+
+    /// By serial, which fails closed, unless the instance is known to be Xen.
+    pub async fn naming(&self) -> Naming {
+        let known = self.last.lock().instance_type.clone();
+        let instance_type = if known.is_some() { known } else { self.learn().await.0.instance_type };
+        match instance_type.as_deref().and_then(Slots::of) {
+            Some(Slots::Xen) => Naming::DevicePath,
+            _ => Naming::Serial,
+        }
+    }
+
+    pub fn instance_id(&self) -> Option<InstanceId> {
+        self.last.lock().instance_id.clone()
+    }
+
+    pub fn reports_a_limit(&self) -> bool {
+        !matches!(self.limit, Limit::Fixed(0))
+    }
+
+    async fn learn(&self) -> (Facts, Vec<String>) {
+        let (mut facts, mut failures, mut answered) = (self.flags.clone(), Vec::new(), false);
+        for source in &self.sources {
+            // Flags can name the instance, but only IMDS knows its interfaces, disks and Outpost.
+            if facts.name_the_instance() && (answered || matches!(source, Source::Kubernetes(_))) {
+                continue;
+            }
+            match source.ask().await {
+                Ok(answer) => {
+                    tracing::debug!(source = source.name(), ?answer, "learned about this instance");
+                    if !failures.is_empty() || !self.last.lock().name_the_instance() {
+                        tracing::info!(source = source.name(), "learned which instance this is");
+                    }
+                    (facts, answered) = (facts.or(answer), true);
+                }
+                Err(error) => {
+                    tracing::warn!(source = source.name(), %error, "no metadata from this source");
+                    failures.push(error.message);
+                }
+            }
+        }
+        if !answered && self.flags.instance_id.is_some() {
+            tracing::info!(source = "flags", "learned which instance this is");
+        }
+        let mut last = self.last.lock();
+        *last = facts.or(last.clone());
+        (last.clone(), failures)
+    }
+
+    fn attachment_limit(&self, facts: &Facts) -> usize {
+        let detected =
+            facts.occupied.unwrap_or_else(|| Occupied { network_interfaces: self.ena_devices(), volumes: 1 });
+        let occupied = match self.limit {
+            Limit::Fixed(limit) => return limit,
+            Limit::Reserve(volumes) => Occupied { volumes, ..detected },
+            Limit::Detect => detected,
+        };
+        let instance_type = facts.instance_type.as_deref().unwrap_or_default();
+        let slots = Slots::of(instance_type).unwrap_or_else(|| {
+            let instance_type = quoted(instance_type);
+            tracing::warn!(%instance_type, "unknown instance type; --volume-attach-limit replaces the guess");
+            Slots::UNKNOWN
+        });
+        slots.left(occupied)
+    }
+
+    /// Network interfaces as PCI devices, which a container sees whatever its network namespace.
+    fn ena_devices(&self) -> usize {
+        let entries = fs::read_dir(self.device_root.join("sys/bus/pci/drivers/ena")).into_iter().flatten();
+        entries.flatten().filter(|entry| entry.file_name().to_string_lossy().contains(':')).count()
+    }
+}
+
+impl Source {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Imds(_) => "imds",
+            Self::Kubernetes(_) => "kubernetes",
+        }
+    }
+
+    async fn ask(&self) -> Result<Facts> {
+        match self {
+            Self::Imds(metadata) => metadata.instance().await.map(Facts::from),
+            Self::Kubernetes(node) => match node.describe().await? {
+                node if node.is_hyperpod => Err(Error::invalid("SageMaker HyperPod nodes are not supported")),
+                node => Ok(Facts::new(node.instance_id, node.zone, node.instance_type)),
+            },
+        }
+    }
+}

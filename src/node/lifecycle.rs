@@ -1,0 +1,72 @@
+//! The plugin's start and end on a Kubernetes node.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use tokio::time::sleep;
+
+use super::{Node, devices::Owner, mount::Table};
+use crate::{model::Result, orchestrator::kubernetes::own_node::OwnNode};
+
+/// Removes the taint `<driver>/agent-not-ready` whenever it appears, but only once the scheduler can see
+/// this node's limit: before that it would overfill the node.
+pub async fn lift_startup_taint(own_node: OwnNode, driver: String, with_limit: bool) {
+    let taint = format!("{driver}/agent-not-ready");
+    let lift = async || -> Result<bool> {
+        let is_ready = own_node.has_registered(&driver, with_limit).await?;
+        if is_ready {
+            own_node.remove_taint(&taint).await?;
+        }
+        Ok(is_ready)
+    };
+    let mut sightings = pin!(own_node.sightings_of_taint(taint.clone()));
+    while sightings.next().await.is_some() {
+        let mut pause = Duration::from_millis(200);
+        while !lift()
+            .await
+            .inspect_err(|error| tracing::warn!(%error, "the start-up taint stays"))
+            .unwrap_or(false)
+        {
+            sleep(pause).await;
+            pause = (pause * 3 / 2).min(Duration::from_secs(10));
+        }
+    }
+}
+
+/// Returns when the plugin may exit: at once, unless the node is being drained and has volumes staged.
+///
+/// A plugin that left then would leave nobody to unstage them, and their pods would wait six minutes
+/// for a forced detach. The kubelet ends the wait with SIGKILL when the grace period is over.
+pub async fn outlast_drain(node: &Arc<Node>, own_node: &OwnNode, driver: &str) {
+    let mut announced = false;
+    while let volumes @ 1.. = node.count_staged(driver) {
+        match own_node.is_draining().await {
+            Ok(false) => return,
+            Ok(true) if announced => {}
+            Ok(true) => {
+                tracing::info!(volumes, "the node is draining; serving until its volumes are unstaged")
+            }
+            Err(error) => tracing::warn!(volumes, %error, "the node may be draining; serving on"),
+        }
+        announced = true;
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+impl Node {
+    /// Those staged before this process started are found where the kubelet mounts them.
+    fn count_staged(&self, driver: &str) -> usize {
+        let places = [driver, "volumeDevices/publish"].map(|place| format!("/kubernetes.io/csi/{place}/"));
+        let mut unnamed = 0;
+        for mount in Table::read().iter().flat_map(Table::iter) {
+            if places.iter().any(|place| mount.point.to_string_lossy().contains(place)) {
+                match self.devices.owner(mount.backing()) {
+                    Ok(Owner::Volume(volume)) => drop(self.staged.lock().insert(volume)),
+                    Ok(Owner::NotEbs) => {}
+                    Ok(Owner::Unnamed | Owner::Gone) | Err(_) => unnamed += 1,
+                }
+            }
+        }
+        self.staged.lock().len() + unnamed
+    }
+}

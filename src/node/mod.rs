@@ -1,0 +1,84 @@
+//! The node's work: find a volume's device, see what it holds, and format, mount and grow it.
+//!
+//! The workflows block, because devices and tools do. `csi` runs each on a thread of its own under the
+//! volume's lock, so a hung device holds up nothing else. They keep no state but the mount table and
+//! the device itself, so the retry of an interrupted call picks up where it stopped.
+
+mod content;
+mod devices;
+mod disk;
+mod expand;
+mod filesystem;
+pub mod host;
+mod ioctl;
+pub mod lifecycle;
+mod mount;
+mod nvme_metrics;
+mod publish;
+mod stage;
+mod stats;
+pub mod tools;
+
+use std::{collections::BTreeSet, fmt::Display, path::PathBuf};
+
+pub use devices::Naming;
+pub use nvme_metrics::NvmeMetrics;
+use parking_lot::Mutex;
+pub use stats::{Stats, Usage};
+
+use crate::model::{Capability, Error, PublishContext, Result, VolumeContext, VolumeId};
+
+/// A volume, and how a workload wants it.
+#[derive(Clone, PartialEq)]
+pub struct Volume {
+    pub id: VolumeId,
+    pub capability: Capability,
+    pub attachment: PublishContext,
+    pub context: VolumeContext,
+    pub staging_path: PathBuf,
+}
+
+pub struct Node {
+    devices: devices::Devices,
+    legacy_xfs: bool,
+    /// Volumes that still need an unstage. Only the decision to exit reads this.
+    staged: Mutex<BTreeSet<VolumeId>>,
+    stats_under_way: stats::UnderWay,
+}
+
+impl Node {
+    /// `device_root` holds the `sys` and `dev` in which devices are looked up.
+    pub fn new(device_root: PathBuf, legacy_xfs: bool) -> Self {
+        Self {
+            devices: devices::Devices::new(device_root),
+            legacy_xfs,
+            staged: Mutex::default(),
+            stats_under_way: stats::UnderWay::default(),
+        }
+    }
+
+    /// Whether some NVMe device has the volume's serial number.
+    pub fn sees_serial_of(&self, volume: &VolumeId) -> bool {
+        self.devices.has_serial_of(volume)
+    }
+}
+
+/// Turns a system error into one that a retry may cure, saying what was being done.
+trait OrRetry<T> {
+    fn or_retry(self, doing: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> OrRetry<T> for Result<T, E> {
+    fn or_retry(self, doing: impl Display) -> Result<T> {
+        self.map_err(|error| Error::unavailable(format!("cannot {doing}: {error}")))
+    }
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(0xeb5),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

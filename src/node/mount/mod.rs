@@ -1,0 +1,129 @@
+//! Mounting and unmounting, by system call.
+
+mod options;
+mod table;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use nix::{
+    errno::Errno,
+    mount::{MntFlags, MsFlags, mount, umount2},
+};
+pub use options::Options;
+pub use table::{Backing, Mount, Table};
+
+use super::OrRetry;
+use crate::model::{Error, FsType, Result, listed};
+
+/// `path` as the mount table spells it. It need not exist, and may be the root of a dead filesystem.
+pub fn resolve(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => resolve(parent).join(name),
+        _ => path.to_owned(),
+    })
+}
+
+pub fn filesystem(device: &Path, point: &Path, fs_type: FsType, options: &Options) -> Result<()> {
+    let data = options.data();
+    mount(Some(device), point, Some(fs_type.as_str()), options.flags(), Some(data.as_str())).map_err(
+        |errno| {
+            let names = options.names();
+            let advice = match errno {
+                Errno::EINVAL if !names.is_empty() => {
+                    format!("check the mount options ({}) and", listed(names))
+                }
+                _ => "see".to_owned(),
+            };
+            let device = device.display();
+            Error::internal(format!(
+                "cannot mount {device} as {fs_type} at {point:?}: {errno}; {advice} the node's dmesg"
+            ))
+        },
+    )
+}
+
+/// Shows `source`, which lies in the mount `within`, at `target` as well.
+///
+/// A bind mount takes new flags only by a remount, and a remount does not propagate from the plugin's
+/// container to the host. So the flags are set at a scratch path, and `target` is bound from there: it
+/// is born with them, everywhere, and no interruption leaves it writable.
+pub fn bind(source: &Path, within: Option<&Mount>, target: &Path, options: &Options) -> Result<()> {
+    let call = |source: Option<&Path>, point: &Path, flags| {
+        mount(source, point, None::<&str>, MsFlags::MS_BIND | flags, None::<&str>)
+            .or_retry(format_args!("bind a mount at {point:?}"))
+    };
+    let is_directory = within.is_some();
+    let flags = options.bind_flags(within);
+    create_point(target, is_directory)?;
+    if flags == within.map_or(MsFlags::empty(), options::restrictions) {
+        return call(Some(source), target, MsFlags::empty());
+    }
+    let scratch = scratch_path(target);
+    let bound = create_point(&scratch, is_directory)
+        .and_then(|()| call(Some(source), &scratch, MsFlags::empty()))
+        .and_then(|()| call(None, &scratch, MsFlags::MS_REMOUNT | flags))
+        .and_then(|()| call(Some(&scratch), target, MsFlags::empty()));
+    bound.and(clear_scratch(target))
+}
+
+fn scratch_path(target: &Path) -> PathBuf {
+    target.with_added_extension("zonal-csi-scratch")
+}
+
+/// Removes what an interrupted [`bind`] to `target` may have left.
+pub fn clear_scratch(target: &Path) -> Result<()> {
+    let scratch = scratch_path(target);
+    if fs::symlink_metadata(&scratch).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
+        return Ok(());
+    }
+    while Table::read()?.at(&scratch).is_some() {
+        unmount(&scratch)?;
+    }
+    remove_point(&scratch)
+}
+
+/// Never lazy: a lazy unmount would let the volume be detached under a writer.
+pub fn unmount(point: &Path) -> Result<()> {
+    // Our own statfs, or an agent's, keeps a mount busy for a moment.
+    for _ in 0..5 {
+        match umount2(point, MntFlags::UMOUNT_NOFOLLOW) {
+            Err(Errno::EBUSY) => std::thread::sleep(Duration::from_millis(40)),
+            outcome => return outcome.or_retry(format_args!("unmount {point:?}")),
+        }
+    }
+    Err(Error::unavailable(format!(
+        "{point:?} is busy and stays mounted; end the processes that use it (`fuser -vm` lists them)"
+    )))
+}
+
+pub fn create_point(path: &Path, is_directory: bool) -> Result<()> {
+    let created = if is_directory {
+        fs::create_dir_all(path)
+    } else {
+        let parent = path.parent().map_or(Ok(()), fs::create_dir_all);
+        parent.and_then(|()| fs::File::options().append(true).create(true).open(path).map(drop))
+    };
+    created.or_retry(format_args!("create the mount point {path:?}"))
+}
+
+/// Removes an empty directory or an empty file. Anything else is somebody's data, and stays.
+pub fn remove_point(path: &Path) -> Result<()> {
+    use std::io::ErrorKind::{DirectoryNotEmpty, NotADirectory, NotFound};
+    let removed = fs::symlink_metadata(path).and_then(|found| match found {
+        found if found.is_dir() => fs::remove_dir(path),
+        found if found.is_file() && found.len() == 0 => fs::remove_file(path),
+        _ => Err(DirectoryNotEmpty.into()),
+    });
+    match removed.as_ref().map_err(std::io::Error::kind) {
+        Err(NotFound | NotADirectory) => Ok(()),
+        Err(DirectoryNotEmpty) => {
+            tracing::warn!(?path, "nothing is mounted here, but it is not empty; leaving it");
+            Ok(())
+        }
+        _ => removed.or_retry(format_args!("remove the mount point {path:?}")),
+    }
+}

@@ -1,0 +1,161 @@
+//! Mount flags as people write them, sorted into what `mount(2)` takes as bits and as text.
+
+use nix::mount::MsFlags;
+
+use super::Mount;
+
+const ATIME: MsFlags = MsFlags::MS_NOATIME.union(MsFlags::MS_RELATIME).union(MsFlags::MS_STRICTATIME);
+const NOSYMFOLLOW: MsFlags = MsFlags::from_bits_retain(256);
+
+/// The flags that each mount has for itself, and that the mount table shows only when asked for.
+const RESTRICTIONS: MsFlags = MsFlags::MS_RDONLY
+    .union(MsFlags::MS_NOSUID)
+    .union(MsFlags::MS_NODEV)
+    .union(MsFlags::MS_NOEXEC)
+    .union(MsFlags::MS_NOATIME)
+    .union(MsFlags::MS_NODIRATIME)
+    .union(NOSYMFOLLOW);
+
+/// Each flag, with the word that sets it and the word that clears it.
+const FLAGS: &[(MsFlags, &str, &str)] = &[
+    (MsFlags::MS_RDONLY, "ro", "rw"),
+    (MsFlags::MS_NOSUID, "nosuid", "suid"),
+    (MsFlags::MS_NODEV, "nodev", "dev"),
+    (MsFlags::MS_NOEXEC, "noexec", "exec"),
+    (MsFlags::MS_NOATIME, "noatime", "atime"),
+    (MsFlags::MS_NODIRATIME, "nodiratime", "diratime"),
+    (MsFlags::MS_RELATIME, "relatime", "norelatime"),
+    (MsFlags::MS_STRICTATIME, "strictatime", "nostrictatime"),
+    (MsFlags::MS_LAZYTIME, "lazytime", "nolazytime"),
+    (MsFlags::MS_SYNCHRONOUS, "sync", "async"),
+    (MsFlags::MS_I_VERSION, "iversion", "noiversion"),
+    (MsFlags::MS_SILENT, "silent", "loud"),
+    (NOSYMFOLLOW, "nosymfollow", "symfollow"),
+];
+
+/// Words for `mount(8)` and fstab, which the kernel would reject.
+const FOR_USERSPACE: &[&str] = &["defaults", "auto", "noauto", "nofail", "_netdev", "nouser"];
+
+/// Options whose value the mount table repeats as given. It rewrites others: `256k` may become `262144`.
+const SHOWN_VERBATIM: &[&str] = &["context", "fscontext", "defcontext", "rootcontext", "data", "errors"];
+
+/// Splits at the commas outside double quotes: an SELinux context may hold commas of its own.
+pub fn split(list: &str) -> impl Iterator<Item = &str> {
+    let mut quoted = false;
+    let is_separator = move |character| {
+        quoted ^= character == '"';
+        character == ',' && !quoted
+    };
+    list.split(is_separator).map(str::trim).filter(|option| !option.is_empty())
+}
+
+/// Has no `Debug`, because CSI says that mount flags may hold secrets.
+#[derive(Clone)]
+pub struct Options {
+    flags: MsFlags,
+    for_filesystem: Vec<String>,
+}
+
+impl Options {
+    pub fn parse(lists: &[String]) -> Self {
+        let mut options = Self { flags: MsFlags::empty(), for_filesystem: Vec::new() };
+        lists.iter().flat_map(|list| split(list)).for_each(|word| options.add(word));
+        options
+    }
+
+    pub fn add(&mut self, word: &str) {
+        if let Some(&(flag, set, _)) = FLAGS.iter().find(|(_, set, clear)| word == *set || word == *clear) {
+            if word == set && ATIME.contains(flag) {
+                self.flags.remove(ATIME);
+            }
+            self.flags.set(flag, word == set);
+        } else if !FOR_USERSPACE.contains(&word) && !word.starts_with("x-") && !word.starts_with("X-") {
+            self.for_filesystem.push(word.to_owned());
+        }
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.flags.contains(MsFlags::MS_RDONLY)
+    }
+
+    pub(super) fn flags(&self) -> MsFlags {
+        self.flags
+    }
+
+    pub(super) fn data(&self) -> String {
+        self.for_filesystem.join(",")
+    }
+
+    /// The filesystem's options without their values, fit for a message.
+    pub fn names(&self) -> Vec<&str> {
+        self.for_filesystem.iter().map(|option| option.split('=').next().unwrap_or_default()).collect()
+    }
+
+    /// The flags of a bind mount of `source`: it may add restrictions, but sheds none.
+    pub(super) fn bind_flags(&self, source: Option<&Mount>) -> MsFlags {
+        (self.flags & RESTRICTIONS) | source.map_or(MsFlags::empty(), restrictions)
+    }
+
+    /// The name of an option in which the filesystem mounted at `mount` differs from these.
+    pub fn differs_from(&self, mount: &Mount) -> Option<&str> {
+        first_name((self.flags & RESTRICTIONS) ^ restrictions(mount)).or_else(|| self.contradicted_by(mount))
+    }
+
+    /// The same for `mount` as a bind mount of `source`.
+    pub fn differs_from_bind(&self, mount: &Mount, source: &Mount) -> Option<&str> {
+        first_name(self.bind_flags(Some(source)) ^ restrictions(mount))
+    }
+
+    /// The table leaves out defaults, so only an option that says otherwise is a difference.
+    fn contradicted_by(&self, mount: &Mount) -> Option<&str> {
+        let contradicts = |asked: &str, shown: &str| match (asked.split_once('='), shown.split_once('=')) {
+            (Some((name, a)), Some((other, b))) => {
+                name == other && SHOWN_VERBATIM.contains(&name) && a.trim_matches('"') != b.trim_matches('"')
+            }
+            _ => asked.strip_prefix("no") == Some(shown) || shown.strip_prefix("no") == Some(asked),
+        };
+        let mut asked = self.for_filesystem.iter();
+        asked.find(|asked| mount.fs_options.iter().any(|shown| contradicts(asked, shown)))?.split('=').next()
+    }
+}
+
+pub(super) fn restrictions(mount: &Mount) -> MsFlags {
+    Options::parse(&mount.options).flags & RESTRICTIONS
+}
+
+fn first_name(flags: MsFlags) -> Option<&'static str> {
+    FLAGS.iter().find(|(flag, ..)| flags.contains(*flag)).map(|(_, name, _)| *name)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::node::seeded;
+
+    #[test]
+    fn an_selinux_context_reaches_the_kernel_whole() {
+        let context = r#"context="system_u:object_r:container_file_t:s0:c12,ro,c34""#;
+        let options = Options::parse(&[format!("noatime, {context}"), "discard".into(), "_netdev".into()]);
+        assert_eq!(options.flags(), MsFlags::MS_NOATIME);
+        assert_eq!(options.data(), format!("{context},discard"));
+        assert_eq!(options.names(), ["context", "discard"]);
+    }
+
+    #[test]
+    fn the_last_word_on_a_flag_wins() {
+        let options = Options::parse(&["ro,noexec,noatime".into(), "rw,relatime".into()]);
+        assert_eq!(options.flags(), MsFlags::MS_NOEXEC | MsFlags::MS_RELATIME);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn no_text_becomes_a_bind_a_move_or_a_remount(list in "(bind|remount|move|shared|ro|[,\"= é]){0,12}") {
+            let known = FLAGS.iter().fold(MsFlags::empty(), |all, (flag, ..)| all | *flag);
+            prop_assert!(known.contains(Options::parse(&[list]).flags()));
+        }
+    }
+}

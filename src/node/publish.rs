@@ -1,0 +1,131 @@
+//! NodePublishVolume and NodeUnpublishVolume.
+
+use std::path::Path;
+
+use super::{
+    Naming, Node, Volume,
+    devices::Device,
+    disk::Disk,
+    mount::{self, Backing, Mount, Options, Table},
+};
+use crate::model::{Access, AccessMode, Error, FsType, Result, VolumeId};
+
+impl Node {
+    pub fn publish(&self, volume: &Volume, naming: Naming, target: &Path, read_only: bool) -> Result<()> {
+        let target = mount::resolve(target);
+        let mut options = volume.mount_options();
+        if read_only {
+            options.add("ro");
+        }
+        mount::clear_scratch(&target)?;
+        match volume.capability.access {
+            Access::Block => {
+                self.publish_block(volume, &self.devices.find(volume, naming)?, &target, &options)
+            }
+            Access::Mount { fs_type, .. } => {
+                let staging = self.staging_mount(volume, naming, fs_type)?;
+                self.publish_filesystem(volume, &staging, &target, &options)
+            }
+        }
+    }
+
+    pub fn unpublish(&self, volume: &VolumeId, target: &Path) -> Result<()> {
+        let target = mount::resolve(target);
+        mount::clear_scratch(&target)?;
+        let unmounted = self.unmount_volume(volume, &target)?;
+        if unmounted.is_some() {
+            self.staged.lock().insert(volume.clone());
+        }
+        let table = Table::read()?;
+        if let Some(backing @ Backing::Node(_)) = unmounted
+            && table.others(backing, &[]).is_empty()
+            && let Ok(Some(device)) = self.devices.behind(backing)
+            && let Err(error) = Disk::open(&device).and_then(|disk| disk.set_read_only(false))
+        {
+            tracing::warn!(%error, "the device may stay read-only until its next publish");
+        }
+        if table.at(&target).is_some() { Ok(()) } else { mount::remove_point(&target) }
+    }
+
+    /// Without this check, a workload would be given an empty directory of the node's own disk.
+    fn staging_mount(&self, volume: &Volume, naming: Naming, fs_type: FsType) -> Result<Mount> {
+        let point = mount::resolve(&volume.staging_path);
+        let unstaged = |why: &str| Error::precondition(format!("it is not staged at {point:?}: {why}"));
+        let table = Table::read()?;
+        let mount = table.at(&point).ok_or_else(|| unstaged("nothing is mounted there; stage it first"))?;
+        let device = self.devices.look_up(volume, naming).map_err(|error| unstaged(&error.message))?;
+        if mount.backing() != Backing::Filesystem(device.number) {
+            return Err(unstaged("another device is mounted there; stage it again"));
+        }
+        if mount.fs_type != fs_type.as_str() {
+            return Err(unstaged(&format!("that is {}, not {fs_type}; correct the fsType", mount.fs_type)));
+        }
+        Ok(mount.clone())
+    }
+
+    fn publish_filesystem(
+        &self,
+        volume: &Volume,
+        staging: &Mount,
+        target: &Path,
+        options: &Options,
+    ) -> Result<()> {
+        if let Some(mount) = self.live_mount_at(target)? {
+            return require_same(&mount, staging.backing(), options.differs_from_bind(&mount, staging));
+        }
+        require_room(volume, &Table::read()?.others(staging.backing(), &[staging]))?;
+        mount::bind(&staging.point, Some(staging), target, options)
+    }
+
+    /// A read-only mount of a device node stops no write, so the device itself is made read-only.
+    fn publish_block(
+        &self,
+        volume: &Volume,
+        device: &Device,
+        target: &Path,
+        options: &Options,
+    ) -> Result<()> {
+        let (backing, read_only) = (Backing::Node(device.number), options.is_read_only());
+        if let Some(mount) = self.live_mount_at(target)? {
+            return require_same(&mount, backing, (mount.is_read_only() != read_only).then_some("ro"));
+        }
+        let table = Table::read()?;
+        let others = table.others(backing, &[]);
+        require_room(volume, &others)?;
+        if let Some(other) = others.iter().find(|other| other.is_read_only() != read_only) {
+            return Err(Error::precondition(format!(
+                "a raw device cannot be read-only and writable at once, and it is already published at {:?}; \
+                 give both workloads the same setting",
+                other.point
+            )));
+        }
+        let disk = Disk::open(device)?;
+        disk.set_read_only(read_only)?;
+        mount::bind(disk.path(), None, target, options)
+    }
+}
+
+fn require_same(mount: &Mount, backing: Backing, differing_option: Option<&str>) -> Result<()> {
+    let difference = match differing_option {
+        _ if mount.backing() != backing => "something else".to_owned(),
+        Some(option) => format!("this volume with another setting of {option}"),
+        None => return Ok(()),
+    };
+    Err(Error::already_exists(format!(
+        "{:?} already has {difference} mounted; unpublish it first",
+        mount.point
+    )))
+}
+
+/// SINGLE_NODE_WRITER may be published twice: orchestrators that know no other mode rely on that.
+fn require_room(volume: &Volume, published: &[&Mount]) -> Result<()> {
+    match published.first() {
+        Some(other) if volume.capability.mode == AccessMode::SingleNodeSingleWriter => {
+            Err(Error::precondition(format!(
+                "its access mode allows one workload, and it is already published at {:?}; stop that one first",
+                other.point
+            )))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,156 @@
+//! NodeStageVolume and NodeUnstageVolume.
+
+use std::path::Path;
+
+use super::{
+    Naming, Node, Volume,
+    content::{self, Content, Marker},
+    devices::{Device, Owner},
+    disk::Disk,
+    filesystem,
+    mount::{self, Backing, Mount, Options, Table},
+};
+use crate::model::{Access, Error, FsType, Result, VolumeId};
+
+impl Node {
+    pub fn stage(&self, volume: &Volume, naming: Naming) -> Result<()> {
+        let device = self.devices.find(volume, naming)?;
+        match &volume.capability.access {
+            Access::Block => stage_block(volume, &device)?,
+            Access::Mount { fs_type, .. } => self.stage_filesystem(volume, &device, *fs_type)?,
+        }
+        self.staged.lock().insert(volume.id.clone());
+        Ok(())
+    }
+
+    pub fn unstage(&self, volume: &VolumeId, path: &Path) -> Result<()> {
+        self.unmount_volume(volume, &mount::resolve(path))?;
+        self.staged.lock().remove(volume);
+        Ok(())
+    }
+
+    fn stage_filesystem(&self, volume: &Volume, device: &Device, fs_type: FsType) -> Result<()> {
+        let point = mount::resolve(&volume.staging_path);
+        let options = volume.mount_options();
+        let mounted = self.live_mount_at(&point)?;
+        if let Some(mount) = &mounted {
+            require_same(mount, device, fs_type, &options)?;
+        }
+        let disk = Disk::open(device)?.lock()?;
+        if mounted.is_none() {
+            self.prepare(&disk, volume, fs_type, options.is_read_only())?;
+            mount::create_point(&point, true)?;
+            mount::filesystem(disk.path(), &point, fs_type, &options)?;
+            require_device(&point, device)?;
+        }
+        // A restore may be larger than its snapshot, and Nomad does not expand volumes that nobody uses.
+        if !options.is_read_only()
+            && filesystem::can_grow_mounted(fs_type)
+            && filesystem::is_short(&disk, fs_type)?
+        {
+            filesystem::grow(&disk, fs_type, &point)?;
+        }
+        Ok(())
+    }
+
+    /// Leaves the device with a filesystem that is fit to mount, or untouched.
+    fn prepare(&self, disk: &Disk, volume: &Volume, fs_type: FsType, read_only: bool) -> Result<()> {
+        let claimed = disk.is_claimed()?;
+        match content::inspect(disk, volume, fs_type)? {
+            Content::Filesystem if read_only || claimed => Ok(()),
+            Content::Filesystem => {
+                Marker { disk, volume: &volume.id }.clear()?;
+                filesystem::prepare(disk, fs_type)
+            }
+            Content::Blank | Content::Unfinished if read_only => Err(Error::precondition(format!(
+                "{disk} has no filesystem, and a read-only mount never makes one; mount it for writing once"
+            ))),
+            Content::Blank | Content::Unfinished if claimed => Err(Error::precondition(format!(
+                "{disk} has no filesystem but is in use, and was left untouched; `lsblk {disk}` shows by what"
+            ))),
+            Content::Blank => filesystem::format(disk, volume, fs_type, self.legacy_xfs),
+            Content::Unfinished => {
+                tracing::warn!(device = %disk, "an earlier mkfs was interrupted; starting it again");
+                content::erase_unfinished(disk)?;
+                filesystem::format(disk, volume, fs_type, self.legacy_xfs)
+            }
+        }
+    }
+
+    /// The mount at `point`, after removing any whose device has gone.
+    pub(super) fn live_mount_at(&self, point: &Path) -> Result<Option<Mount>> {
+        loop {
+            match Table::read()?.at(point) {
+                Some(mount) if self.devices.owner(mount.backing())? == Owner::Gone => mount::unmount(point)?,
+                mount => return Ok(mount.cloned()),
+            }
+        }
+    }
+
+    /// Unmounts the volume from `point`, however often it is mounted there, and nothing else.
+    /// Returns what was behind the mount.
+    pub(super) fn unmount_volume(&self, volume: &VolumeId, point: &Path) -> Result<Option<Backing>> {
+        let mut unmounted = None;
+        while let Some(backing) = Table::read()?.at(point).map(Mount::backing)
+            && self.devices.owner(backing)?.may_be(volume)
+        {
+            mount::unmount(point)?;
+            unmounted = Some(backing);
+        }
+        Ok(unmounted)
+    }
+}
+
+impl Volume {
+    pub(super) fn mount_options(&self) -> Options {
+        let mut options = Options::parse(match &self.capability.access {
+            Access::Mount { flags, .. } => flags,
+            Access::Block => &[],
+        });
+        if self.capability.mode.is_read_only() {
+            options.add("ro");
+        }
+        // A restore or clone has its source's UUID, and xfs refuses to mount a UUID twice.
+        if let Access::Mount { fs_type: FsType::Xfs, .. } = self.capability.access {
+            options.add("nouuid");
+        }
+        options
+    }
+}
+
+/// There is nothing to mount, but a workload is about to write: no marker may license a format after that.
+fn stage_block(volume: &Volume, device: &Device) -> Result<()> {
+    let disk = Disk::open(device)?;
+    if volume.capability.mode.is_read_only() || !(Marker { disk: &disk, volume: &volume.id }).is_present()? {
+        return Ok(());
+    }
+    Marker { disk: &disk.lock()?, volume: &volume.id }.clear()
+}
+
+fn require_same(mount: &Mount, device: &Device, fs_type: FsType, options: &Options) -> Result<()> {
+    let difference = if mount.backing() != Backing::Filesystem(device.number) {
+        format!("another device's {}", mount.fs_type)
+    } else if mount.fs_type != fs_type.as_str() {
+        format!("this volume as {}, not {fs_type}", mount.fs_type)
+    } else if let Some(option) = options.differs_from(mount) {
+        format!("this volume with another setting of {option}")
+    } else {
+        return Ok(());
+    };
+    Err(Error::already_exists(format!(
+        "{:?} already has {difference} mounted; unstage it first",
+        mount.point
+    )))
+}
+
+/// Before Linux 6.7, btrfs may take a copy of a mounted filesystem for the original and mount that.
+fn require_device(point: &Path, device: &Device) -> Result<()> {
+    if Table::read()?.at(point).map(Mount::backing) == Some(Backing::Filesystem(device.number)) {
+        return Ok(());
+    }
+    mount::unmount(point)?;
+    let device = device.path.display();
+    Err(Error::precondition(format!(
+        "the kernel mounted another device with the same UUID as {device}; use another node for the copy"
+    )))
+}

@@ -1,0 +1,3 @@
+//! The only code that knows the orchestrators' APIs.
+
+pub mod kubernetes;
