@@ -103,20 +103,24 @@ impl Files {
         fs::rename(draft, self.disks.join(id))
     }
 
-    fn release(&self, id: &str, device: &LoopDevice, removal: Removal) -> io::Result<()> {
-        if removal == Removal::PowerOff {
+    fn release(&self, device: &LoopDevice, removal: Removal) -> io::Result<()> {
+        if removal == Removal::PowerOff && device.is_backed_by(&self.disks) {
             device.unmount()?;
         }
+        // One that was detached while mounted goes with its last mount.
+        if !device.is_backed_by(&self.disks) {
+            return Ok(());
+        }
         match device.flush_unmounted() {
-            Err(error) if error.kind() == io::ErrorKind::ResourceBusy && removal != Removal::Polite => {
-                // The other holders of a Multi-Attach volume must keep their file.
-                if self.plugged.keys().filter(|(other, _)| other == id).count() == 1 {
-                    self.cut_off_writers(id)?;
-                }
-            }
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy && removal != Removal::Polite => {}
             flushed => flushed?,
         }
-        device.detach()
+        let detached = device.detach();
+        let Some(id) = device.file_name_in(&self.disks) else { return Ok(()) };
+        detached?;
+        // Something still has it open. The other holders of a Multi-Attach volume must keep their file.
+        let shared = self.plugged.keys().filter(|(other, _)| *other == id).count() > 1;
+        if shared || id.ends_with(" (deleted)") { Ok(()) } else { self.cut_off_writers(&id) }
     }
 }
 
@@ -156,23 +160,19 @@ impl Disks for Files {
     fn unplug(&mut self, id: &str, node: usize, removal: Removal) -> io::Result<()> {
         let key = (id.to_owned(), node);
         let Some(Plugged { device, entries }) = self.plugged.get(&key) else { return Ok(()) };
-        if device.is_backed_by(&self.disks) {
-            self.release(id, device, removal)?;
-        }
+        self.release(device, removal)?;
         let removed = entries.iter().try_for_each(|entry| remove(entry));
         self.plugged.remove(&key);
         removed
     }
 
     fn unplug_all(&mut self) -> io::Result<()> {
+        self.plugged.clear();
         let mut outcome = Ok(());
         let devices = if self.devices { LoopDevice::all_backed_by(&self.disks)? } else { Vec::new() };
         for device in devices {
-            // One that was detached while mounted goes with its last mount.
-            let detach = |()| if device.is_backed_by(&self.disks) { device.detach() } else { Ok(()) };
-            outcome = outcome.and(device.unmount().and_then(detach));
+            outcome = outcome.and(self.release(&device, Removal::PowerOff));
         }
-        self.plugged.clear();
         for node in fs::read_dir(&self.nodes)? {
             let root = node?.path();
             for directory in ["dev", "sys/block"].map(|name| root.join(name)) {

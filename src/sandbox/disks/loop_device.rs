@@ -44,7 +44,13 @@ impl LoopDevice {
 
     /// Loop devices belong to the whole machine: one that somebody detached may since be another's.
     pub fn is_backed_by(&self, directory: &Path) -> bool {
-        self.attribute("loop/backing_file").is_ok_and(|file| Path::new(&file).parent() == Some(directory))
+        self.file_name_in(directory).is_some()
+    }
+
+    /// The kernel adds ` (deleted)` to the name of a file that has been removed or replaced.
+    pub fn file_name_in(&self, directory: &Path) -> Option<String> {
+        let file = self.attribute("loop/backing_file").ok()?;
+        Some(Path::new(&file).strip_prefix(directory).ok()?.to_str()?.into())
     }
 
     pub fn path(&self) -> PathBuf {
