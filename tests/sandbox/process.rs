@@ -1,0 +1,149 @@
+//! `zonal-csi sandbox` as a user runs it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Output, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use crate::devices::{find_device, format, leftovers, mount};
+use crate::rig::{A, client_over_http, code, eventually};
+
+fn command(dir: &Path, args: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_zonal-csi"));
+    command.arg("sandbox").args(args.split(' ')).arg("--dir").arg(dir);
+    command
+}
+
+fn refusal(output: &Output) -> String {
+    assert!(!output.status.success());
+    String::from_utf8_lossy(&output.stderr).into()
+}
+
+struct Running(Child);
+
+impl Running {
+    fn start(dir: &Path) -> Self {
+        let mut command = command(dir, "--no-driver --speed=instant --node-zones=a,c");
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut first_line = String::new();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut first_line).unwrap();
+        assert_eq!(first_line, "export AWS_REGION=us-east-1\n");
+        Self(child)
+    }
+
+    /// Whether it exited cleanly.
+    fn end(&mut self, signal: Signal) -> bool {
+        if self.0.try_wait().unwrap().is_none() {
+            kill(Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
+        }
+        self.0.wait().unwrap().success()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.end(Signal::SIGTERM);
+    }
+}
+
+fn node_env(dir: &Path, node: u32) -> BTreeMap<String, String> {
+    let text = fs::read_to_string(dir.join(format!("nodes/{node}/env"))).unwrap();
+    let pairs = text.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
+    pairs.map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+#[tokio::test]
+async fn an_interrupt_leaves_nothing_and_a_restart_finds_the_data_even_after_a_kill() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, root, target) = (dir.path(), dir.path().join("nodes/1"), dir.path().join("mount"));
+    let mut sandbox = Running::start(dir);
+    let env = node_env(dir, 1);
+    let ec2 = client_over_http(&env["AWS_ENDPOINT_URL_EC2"]);
+    let volume = ec2.create_volume().availability_zone(A).size(1).send().await.unwrap().volume_id.unwrap();
+    let attach = ec2.attach_volume().volume_id(&volume).instance_id(&env["SANDBOX_INSTANCE_ID"]);
+    attach.device("/dev/sdf").send().await.unwrap();
+    eventually("the device appears, which needs root", || find_device(&root, &volume).is_some()).await;
+    format(&find_device(&root, &volume).unwrap());
+    mount(&find_device(&root, &volume).unwrap(), &target);
+    fs::write(target.join("file"), "kept").unwrap();
+
+    for signal in [Signal::SIGKILL, Signal::SIGINT] {
+        assert_eq!(sandbox.end(signal), signal == Signal::SIGINT);
+        sandbox = Running::start(dir);
+        assert_eq!(node_env(dir, 1)["SANDBOX_INSTANCE_ID"], env["SANDBOX_INSTANCE_ID"]);
+        mount(&find_device(&root, &volume).unwrap(), &target);
+        assert_eq!(fs::read_to_string(target.join("file")).unwrap(), "kept");
+    }
+    assert!(sandbox.end(Signal::SIGINT));
+    eventually("nothing is left", || leftovers(dir).is_empty()).await;
+}
+
+#[test]
+fn a_directory_that_is_in_use_foreign_or_newer_is_refused_untouched() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, state) = (dir.path(), dir.path().join("state.json"));
+    let start = || refusal(&command(dir, "--no-driver").output().unwrap());
+    fs::write(dir.join("env"), "mine").unwrap();
+    assert!(start().contains("not a sandbox's directory"));
+    assert_eq!(fs::read_to_string(dir.join("env")).unwrap(), "mine");
+    fs::remove_file(dir.join("env")).unwrap();
+
+    let running = Running::start(dir);
+    assert!(start().contains("another sandbox is running"));
+    assert!(dir.join("env").exists());
+    drop(running);
+    for (content, complaint) in [(r#"{"format": 2, "region": []}"#, "has format 2"), ("{", "is damaged")] {
+        fs::write(&state, content).unwrap();
+        assert!(start().contains(complaint));
+        assert_eq!(fs::read_to_string(&state).unwrap(), content);
+    }
+    assert!(refusal(&command(dir, "state").output().unwrap()).contains("no sandbox answers"));
+}
+
+#[tokio::test]
+async fn commands_switch_faults_and_instances_and_show_the_truth() {
+    let dir = tempfile::tempdir().unwrap();
+    let _sandbox = Running::start(dir.path());
+    let env = node_env(dir.path(), 2);
+    let ec2 = client_over_http(&env["AWS_ENDPOINT_URL_EC2"]);
+    let order = |args: &str| command(dir.path(), args).output().unwrap();
+    for (args, expected) in [
+        ("fault lost-reply DescribeVolumes --times=1", "no reply"),
+        ("fault error Describe* UnauthorizedOperation", "UnauthorizedOperation"),
+        ("clear", "ok"),
+        (&format!("instance stop {}", env["SANDBOX_INSTANCE_ID"]), "ok"),
+    ] {
+        assert!(order(args).status.success(), "{args}");
+        assert_eq!(code(ec2.describe_volumes().send().await), expected);
+    }
+    assert!(refusal(&order("fault hang DescribeVolume")).contains("not an action"));
+    assert!(refusal(&order("instance stop i-0123")).contains("InvalidInstanceID.NotFound"));
+    let truth: Value = serde_json::from_slice(&order("state").stdout).unwrap();
+    assert_eq!(truth["instances"][1]["state"], "stopped");
+    assert_eq!(truth["calls"]["DescribeVolumes"]["ok"], 2);
+}
+
+#[tokio::test]
+async fn each_node_has_metadata_that_needs_a_token() {
+    let dir = tempfile::tempdir().unwrap();
+    let _sandbox = Running::start(dir.path());
+    let env = node_env(dir.path(), 2);
+    let url = &env["AWS_EC2_METADATA_SERVICE_ENDPOINT"];
+    let imds = aws_config::imds::Client::builder().endpoint(url).unwrap();
+    let minute = std::time::Duration::from_secs(60);
+    let imds = imds.connect_timeout(minute).read_timeout(minute).operation_attempt_timeout(minute).build();
+    let read = async |path: &str| imds.get(format!("/latest/{path}")).await.ok().map(String::from);
+    let identity: Value =
+        serde_json::from_str(&read("dynamic/instance-identity/document").await.unwrap()).unwrap();
+    assert_eq!(identity["instanceId"], env["SANDBOX_INSTANCE_ID"]);
+    assert_eq!(identity["availabilityZone"], "us-east-1c");
+    assert_eq!(read("meta-data/block-device-mapping/").await.unwrap(), "ami\nroot");
+    assert_eq!(read("meta-data/outpost-arn").await, None);
+    let bare = reqwest::Client::builder().no_proxy().build().unwrap();
+    assert_eq!(bare.get(format!("{url}/latest/meta-data/instance-id")).send().await.unwrap().status(), 401);
+}
