@@ -1,6 +1,7 @@
 //! A CSI driver for Amazon EBS. `docs/architecture.md` is the map of this crate.
 
 pub mod cli;
+pub mod controller;
 pub mod csi;
 pub mod ec2;
 pub mod model;

@@ -75,7 +75,8 @@ impl Progress {
         }
     }
 
-    fn unfinished(&self, key: &str) -> Error {
+    /// The error for a caller whose deadline has come.
+    pub fn unfinished(&self, key: &str) -> Error {
         let note = self.note.lock().clone();
         Error::unavailable(
             note.unwrap_or_else(|| format!("work on {} is still under way; retry", quoted(key))),

@@ -1,5 +1,7 @@
 //! Flags and subcommands: wiring and printing only.
 
+mod aws;
+mod controller;
 mod logging;
 mod node;
 mod pre_stop;
@@ -27,7 +29,16 @@ enum Command {
         #[command(flatten)]
         serve: serve::ServeArgs,
         #[command(flatten)]
+        controller: controller::ControllerArgs,
+        #[command(flatten)]
         node: node::NodeArgs,
+    },
+    /// Serve the Controller service
+    Controller {
+        #[command(flatten)]
+        serve: serve::ServeArgs,
+        #[command(flatten)]
+        controller: controller::ControllerArgs,
     },
     /// Serve the Node service
     Node {
@@ -51,7 +62,9 @@ impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Sandbox(args) => sandbox::run(args).await?,
-            Self::All { serve, node } | Self::Node { serve, node } => serve::run(serve, Some(node)).await?,
+            Self::All { serve, controller, node } => serve::run(serve, Some(controller), Some(node)).await?,
+            Self::Controller { serve, controller } => serve::run(serve, Some(controller), None).await?,
+            Self::Node { serve, node } => serve::run(serve, None, Some(node)).await?,
             Self::PreStopHook(args) => pre_stop::run(args).await?,
             Self::MetadataLabeler { .. } => anyhow::bail!("the metadata labeler is not supported"),
         }
@@ -60,7 +73,17 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(with_default_mode(std::env::args_os().collect()));
+    let args: Vec<_> = std::env::args_os().collect();
+    // In any mode, and as JSON, as aws-ebs-csi-driver has it.
+    if args.iter().any(|arg| arg == "--version" || arg == "--version=true") {
+        let platform = format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH);
+        println!(
+            "{:#}",
+            serde_json::json!({ "driverVersion": env!("CARGO_PKG_VERSION"), "platform": platform })
+        );
+        return ExitCode::SUCCESS;
+    }
+    let cli = Cli::parse_from(with_default_mode(args));
     // The work is waiting, not computing, so the number of threads ignores the number of cores.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
@@ -78,7 +101,7 @@ pub fn main() -> ExitCode {
 /// A first argument without a leading dash is the mode; otherwise the mode is `all`.
 fn with_default_mode(mut args: Vec<OsString>) -> Vec<OsString> {
     let names_no_mode = match args.get(1).map(|first| first.to_string_lossy()).as_deref() {
-        Some("-h" | "--help" | "-V" | "--version") => false,
+        Some("-h" | "--help" | "-V") => false,
         Some(first) => first.starts_with('-'),
         None => true,
     };

@@ -126,7 +126,7 @@ impl NodeArgs {
     }
 }
 
-async fn own_node(serve: &ServeArgs) -> Option<OwnNode> {
+pub async fn own_node(serve: &ServeArgs) -> Option<OwnNode> {
     let name = node_name()?;
     let client = kubernetes::client(serve.kubeconfig.as_deref()).await;
     let client =
@@ -134,7 +134,7 @@ async fn own_node(serve: &ServeArgs) -> Option<OwnNode> {
     Some(OwnNode::new(client, name))
 }
 
-fn sources(names: &[String], own_node: Option<&OwnNode>) -> anyhow::Result<Vec<Source>> {
+pub fn sources(names: &[String], own_node: Option<&OwnNode>) -> anyhow::Result<Vec<Source>> {
     let mut sources = Vec::new();
     for name in names {
         match name.trim().to_ascii_lowercase().as_str() {

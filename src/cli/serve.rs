@@ -7,9 +7,16 @@ use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::service::Routes;
 
-use super::{logging::LoggingArgs, node::NodeArgs};
+use super::{controller::ControllerArgs, logging::LoggingArgs, node::NodeArgs};
 use crate::{
-    csi::{IdentityService, pb::identity_server::IdentityServer, socket},
+    csi::{
+        IdentityService, MAX_REQUEST_BYTES,
+        pb::{
+            controller_server::ControllerServer, group_controller_server::GroupControllerServer,
+            identity_server::IdentityServer,
+        },
+        socket,
+    },
     model::TopologyKeys,
     operations::Operations,
     telemetry,
@@ -59,12 +66,22 @@ pub struct ServeArgs {
     pub logging: LoggingArgs,
 }
 
-pub async fn run(args: ServeArgs, node: Option<NodeArgs>) -> anyhow::Result<()> {
+pub async fn run(
+    args: ServeArgs,
+    controller: Option<ControllerArgs>,
+    node: Option<NodeArgs>,
+) -> anyhow::Result<()> {
     let logging = args.logging.start()?;
     let terminated = termination()?;
     let operations = Operations::default();
     let identity = IdentityService { driver_name: args.driver_name.clone() };
     let mut routes = Routes::new(IdentityServer::new(identity));
+    if let Some(controller) = controller {
+        let service = controller.start(&args, &operations).await?;
+        routes = routes
+            .add_service(ControllerServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(GroupControllerServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES));
+    }
     let mut stop = terminated.boxed_local();
     if let Some(node) = node {
         let plugin = node.start(&args).await?;

@@ -1,14 +1,19 @@
 //! The gRPC edge: requests become `model` types here, and errors become status codes.
 
+mod controller;
+mod controller_request;
+mod group_controller;
 mod identity;
 mod node;
 mod observe;
 pub mod pb;
 pub mod registration;
+mod reply;
 pub mod request;
 pub mod socket;
 mod status;
 
+pub use controller::ControllerService;
 pub use identity::IdentityService;
 pub use node::NodeService;
 

@@ -5,6 +5,7 @@
 
 mod call;
 mod client;
+mod config;
 mod convert;
 mod credentials;
 mod describe;
@@ -20,6 +21,7 @@ mod watcher;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use aws_config::SdkConfig;
+pub use config::load_config;
 pub use failure::{Class, Failure};
 use jiff::Timestamp;
 use parking_lot::Mutex;

@@ -24,9 +24,20 @@ impl Ec2 {
         Poll { ec2: self, started: Instant::now(), last: Instant::now() }
     }
 
+    /// Sets what a caller is told if its deadline comes now.
+    pub fn note(&self, state: impl Into<String>) {
+        self.progress.note(state);
+    }
+
     /// Sleeps, unless the callers leave first.
     pub async fn sleep(&self, duration: Duration) -> Result<()> {
-        self.progress.while_wanted(tokio::time::sleep(duration)).await
+        // The timer rounds up to a millisecond, even from nothing.
+        let sleep = async {
+            if !duration.is_zero() {
+                tokio::time::sleep(duration).await;
+            }
+        };
+        self.progress.while_wanted(sleep).await
     }
 }
 
@@ -48,7 +59,7 @@ impl Poll<'_> {
 
     /// The same, with what to tell a caller whose deadline comes meanwhile.
     pub async fn waiting(&mut self, state: impl Into<String>) -> Result<()> {
-        self.ec2.progress.note(state);
+        self.ec2.note(state);
         self.pause().await
     }
 }

@@ -1,0 +1,225 @@
+//! Group snapshots: one crash-consistent CreateSnapshots of exactly the volumes asked for.
+//!
+//! EC2 has no groups, so the group's id is derived from its name, and is a tag on each member.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use sha2::{Digest, Sha256};
+use tokio::time::Instant;
+
+use super::{Controller, look::absent, snapshot::several};
+use crate::{
+    ec2::Selection,
+    model::{
+        AttachmentState, Error, Map, Result, Snapshot, SnapshotId, Volume, VolumeId, listed,
+        parameters::SnapshotParameters, quoted, tags,
+    },
+};
+
+const ID_PREFIX: &str = "group-";
+/// EC2's limit on the volumes that CreateSnapshots can leave out.
+const MOST_EXCLUDED: usize = 40;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateGroup {
+    pub name: String,
+    pub volumes: BTreeSet<VolumeId>,
+    pub parameters: SnapshotParameters,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    pub id: String,
+    pub members: Vec<Snapshot>,
+}
+
+#[derive(PartialEq)]
+struct Existing {
+    id: String,
+    /// The members that the caller knows of, if it says.
+    expected: Vec<String>,
+    delete: bool,
+}
+
+impl Controller {
+    pub async fn create_group(&self, request: CreateGroup, deadline: Instant) -> Result<Group> {
+        let cluster = self.config.tagging.cluster_id.as_deref().unwrap_or_default();
+        let id = format!("{ID_PREFIX}{}", digest(&format!("{cluster}/{}", request.name)));
+        let workflow = |this: Self, request: Arc<CreateGroup>| {
+            let (id, context) =
+                (id.clone(), format!("cannot create group snapshot {}", quoted(&request.name)));
+            async move { this.group(id, &request).await.map_err(|error| error.context(context)) }
+        };
+        self.run(&id, request, deadline, workflow).await
+    }
+
+    pub async fn get_group(&self, id: &str, expected: Vec<String>, deadline: Instant) -> Result<Group> {
+        let members =
+            self.existing_group(Existing { id: id.to_owned(), expected, delete: false }, deadline).await?;
+        if members.is_empty() {
+            return Err(absent("group snapshot", &quoted(id)));
+        }
+        Ok(Group { id: id.to_owned(), members })
+    }
+
+    pub async fn delete_group(&self, id: &str, expected: Vec<String>, deadline: Instant) -> Result<()> {
+        self.existing_group(Existing { id: id.to_owned(), expected, delete: true }, deadline).await.map(drop)
+    }
+
+    async fn group(&self, id: String, request: &CreateGroup) -> Result<Group> {
+        let CreateGroup { name, volumes, parameters } = request;
+        let sources = digest(&listed(volumes));
+        let own_tags = Map::from([
+            (tags::GROUP.to_owned(), id.clone()),
+            (tags::GROUP_SOURCES.to_owned(), sources.clone()),
+        ]);
+        let tags = self.config.tagging.for_snapshot(name, own_tags, &parameters.user_tags)?;
+        self.check_fast_restore_zones(parameters).await?;
+        self.ec2.sleep(self.memory.pause_for(&id)).await?;
+
+        let look = || self.ec2.snapshots_in_group(&id);
+        let mut found = self.find_snapshots(&id, look).await?;
+        if found.is_empty() {
+            let selection = self.select(volumes).await?;
+            let reply = self.ec2.create_snapshots(&selection, parameters.outpost.as_ref(), &tags).await;
+            found = self.settle_snapshots(&id, reply, look).await?;
+        }
+        if found.iter().any(|member| member.tags.get(tags::GROUP_SOURCES) != Some(&sources)) {
+            return Err(Error::already_exists(format!(
+                "{id} has that name, but is of other volumes; use another name"
+            )));
+        }
+        // The selection came from reads, so EC2 may have taken a volume too many, or one too few.
+        // No such snapshot has been given to anybody.
+        let is_wanted =
+            |snapshot: &Snapshot| snapshot.volume.as_ref().is_some_and(|volume| volumes.contains(volume));
+        let (members, strays): (Vec<_>, Vec<_>) = found.into_iter().partition(is_wanted);
+        for stray in &strays {
+            self.remove_snapshot(&stray.id).await?;
+        }
+        let taken: BTreeSet<_> = members.iter().filter_map(|member| member.volume.clone()).collect();
+        if members.len() > taken.len() {
+            return Err(several(&members));
+        }
+        if taken != *volumes {
+            return Err(self.incomplete(&id, &members, volumes.difference(&taken)).await);
+        }
+        for member in &members {
+            self.finish_snapshot(&id, member, parameters).await?;
+        }
+        Ok(Group { id, members })
+    }
+
+    /// A group that this process made short is removed. Any other may have lost a member since it was given out.
+    async fn incomplete(
+        &self,
+        id: &str,
+        members: &[Snapshot],
+        missing: impl Iterator<Item = &VolumeId>,
+    ) -> Error {
+        let missing = listed(missing);
+        let made = self.memory.made_snapshots.get(id).unwrap_or_default();
+        let is_shown = |made: &SnapshotId| members.iter().any(|member| member.id == *made);
+        let was_short = !made.is_empty() && made.len() <= members.len() && made.iter().all(is_shown);
+        if !was_short {
+            let members = listed(members.iter().map(|member| &member.id));
+            return Error::precondition(format!(
+                "{id} has no snapshot of {missing}; delete [{members}], and retry"
+            ));
+        }
+        for member in members {
+            if let Err(error) = self.remove_snapshot(&member.id).await {
+                return error;
+            }
+        }
+        Error::unavailable(format!("{missing} was detached just then; retry"))
+    }
+
+    /// The one instance that holds all of `volumes`, and its other disks.
+    async fn select(&self, volumes: &BTreeSet<VolumeId>) -> Result<Selection> {
+        let found = futures::future::try_join_all(volumes.iter().map(|id| self.existing_volume(id))).await?;
+        let holds = |volume: &Volume, id| {
+            volume.attachment_to(id).is_some_and(|a| a.state == AttachmentState::Attached)
+        };
+        let mut holders = found.iter().flat_map(|volume| &volume.attachments).map(|held| &held.instance);
+        let Some(holder) = holders.find(|id| found.iter().all(|volume| holds(volume, *id))) else {
+            let place = |volume: &Volume| match volume.attachments.first() {
+                Some(held) => format!("{} on {}", volume.id, held.instance),
+                None => format!("{} detached", volume.id),
+            };
+            return Err(Error::precondition(format!(
+                "EC2 takes a consistent set only from volumes attached to one instance, and these are not ({}); \
+                 run them on one node, or snapshot them one by one",
+                listed(found.iter().map(place))
+            )));
+        };
+        let instance = self.existing_instance(holder).await?;
+        let mut selection =
+            Selection { instance: instance.id, exclude_boot_volume: true, exclude: Vec::new() };
+        for disk in instance.disks {
+            let Some(volume) = disk.volume else { continue };
+            if instance.root_device.as_ref() == Some(&disk.device) {
+                selection.exclude_boot_volume = !volumes.contains(&volume);
+            } else if !volumes.contains(&volume) {
+                selection.exclude.push(volume);
+            }
+        }
+        if selection.exclude.len() > MOST_EXCLUDED {
+            return Err(Error::precondition(format!(
+                "{holder} has {} other volumes, and EC2 can leave out only {MOST_EXCLUDED}; use a less crowded node",
+                selection.exclude.len()
+            )));
+        }
+        Ok(selection)
+    }
+
+    async fn existing_group(&self, request: Existing, deadline: Instant) -> Result<Vec<Snapshot>> {
+        let is_ours = request
+            .id
+            .strip_prefix(ID_PREFIX)
+            .is_some_and(|hash| hex::decode(hash).is_ok_and(|h| h.len() == 16));
+        if !is_ours {
+            return Ok(Vec::new());
+        }
+        let workflow = |this: Self, request: Arc<Existing>| async move {
+            let members = this.members(&request).await?;
+            for member in members.iter().filter(|_| request.delete) {
+                this.remove_snapshot(&member.id).await?;
+            }
+            Ok(members)
+        };
+        self.run(&request.id.clone(), request, deadline, workflow).await
+    }
+
+    async fn members(&self, request: &Existing) -> Result<Vec<Snapshot>> {
+        let Existing { id, expected, delete } = request;
+        let (began, mut poll) = (Instant::now(), self.ec2.poll());
+        loop {
+            let mut reading = self.ec2.snapshots_in_group(id).await?;
+            reading.value.retain(|member| !self.has_deleted(&member.id));
+            let is_expected = |member: &Snapshot| expected.iter().any(|id| id == member.id.as_str());
+            let is_settled = |id: &String| {
+                reading.value.iter().any(|member| member.id.as_str() == id)
+                    || id.parse().is_ok_and(|id| self.has_deleted(&id))
+            };
+            let is_whole =
+                if expected.is_empty() { !reading.value.is_empty() } else { expected.iter().all(is_settled) };
+            if is_whole || reading.is_newer_than(began) {
+                // A delete that was interrupted has left fewer members than its caller expects.
+                let is_short = !delete && !reading.value.is_empty() && reading.value.len() < expected.len();
+                if is_short || !(expected.is_empty() || reading.value.iter().all(is_expected)) {
+                    let members = listed(reading.value.iter().map(|member| &member.id));
+                    return Err(Error::invalid(format!(
+                        "snapshot_ids does not match {id}, which has {members}"
+                    )));
+                }
+                return Ok(reading.value);
+            }
+            poll.waiting(format!("EC2 does not list all of {id} yet; retry")).await?;
+        }
+    }
+}
+
+fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..16])
+}

@@ -1,0 +1,155 @@
+//! What this process remembers between calls. All of it is bounded and may be lost at any moment.
+//!
+//! It holds what we did, never what went wrong: it can spare a call the wait for a fresh read, or
+//! make it wait for one, but every answer still comes from EC2.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{device_names::DeviceNames, modify::Wishes, stalls::Stalls};
+use crate::{
+    ec2::NewVolume,
+    model::{Attachment, InstanceId, Modification, SnapshotId, VolumeId},
+};
+
+/// The pause before something that failed for a lasting reason is tried again.
+const RETRY_GAP: Duration = Duration::from_secs(3);
+
+pub(super) struct Memory {
+    /// By volume name: the last create that EC2 answered. Replaying it tells whether its volume lives.
+    pub creates: Recent<String, Arc<NewVolume>>,
+    /// By volume name: the first client token that is not known to be spent.
+    pub next_token: Recent<String, u32>,
+    /// By operation key: when a write left that reads may not show yet.
+    pub unseen_writes: Recent<String, Instant>,
+    /// By operation key: the earliest moment for another attempt.
+    not_before: Recent<String, Instant>,
+    /// Attachments that we saw complete, and have not asked to end.
+    pub attachments: Recent<(VolumeId, InstanceId), Attachment>,
+    pub modifications: Recent<VolumeId, Modification>,
+    /// By operation key: the snapshots made for it.
+    pub made_snapshots: Recent<String, Vec<SnapshotId>>,
+    pub deleted_snapshots: Recent<SnapshotId, ()>,
+    /// Snapshots whose fast restore and lock are set.
+    pub finished_snapshots: Recent<SnapshotId, ()>,
+    pub device_names: DeviceNames,
+    pub stalls: Stalls,
+    pub wishes: Wishes,
+    pub create_time: Quickest,
+    pub attach_time: Quickest,
+    pub detach_time: Quickest,
+}
+
+impl Memory {
+    pub fn new(max_read_lag: Duration) -> Self {
+        let (hour, past_lag) = (Duration::from_secs(3_600), max_read_lag * 2 + Duration::from_secs(60));
+        Self {
+            creates: Recent::new(Duration::from_secs(600), 256),
+            next_token: Recent::new(hour, 1_024),
+            unseen_writes: Recent::new(past_lag, 10_000),
+            not_before: Recent::new(RETRY_GAP, 10_000),
+            attachments: Recent::new(hour * 24, 2_048),
+            modifications: Recent::new(past_lag, 10_000),
+            made_snapshots: Recent::new(past_lag, 10_000),
+            deleted_snapshots: Recent::new(past_lag, 10_000),
+            finished_snapshots: Recent::new(hour * 24, 1_024),
+            device_names: DeviceNames::new(max_read_lag),
+            stalls: Stalls::new(max_read_lag),
+            wishes: Wishes::default(),
+            create_time: Quickest::default(),
+            attach_time: Quickest::default(),
+            detach_time: Quickest::default(),
+        }
+    }
+
+    /// Makes the next attempt for `key` wait, however soon its caller retries.
+    pub fn slow_down(&self, key: &str) {
+        self.not_before.set(key.to_owned(), Instant::now() + RETRY_GAP);
+    }
+
+    pub fn pause_for(&self, key: &str) -> Duration {
+        self.not_before
+            .get(key)
+            .map_or(Duration::ZERO, |moment| moment.saturating_duration_since(Instant::now()))
+    }
+}
+
+/// A map whose entries expire, and whose oldest entry makes room when it is full.
+pub(super) struct Recent<K, V> {
+    entries: Mutex<BTreeMap<K, (Instant, V)>>,
+    lifetime: Duration,
+    capacity: usize,
+}
+
+impl<K: Ord + Clone, V: Clone> Recent<K, V> {
+    pub fn new(lifetime: Duration, capacity: usize) -> Self {
+        Self { entries: Mutex::default(), lifetime, capacity }
+    }
+
+    pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<V>
+    where
+        K: std::borrow::Borrow<Q>,
+    {
+        let entries = self.entries.lock();
+        entries.get(key).filter(|(set, _)| set.elapsed() < self.lifetime).map(|(_, value)| value.clone())
+    }
+
+    pub fn set(&self, key: K, value: V) {
+        let (mut entries, now) = (self.entries.lock(), Instant::now());
+        entries.retain(|_, (set, _)| now - *set < self.lifetime);
+        entries.insert(key, (now, value));
+        if entries.len() > self.capacity
+            && let Some(oldest) = entries.iter().min_by_key(|(_, (set, _))| *set).map(|(key, _)| key.clone())
+        {
+            entries.remove(&oldest);
+        }
+    }
+
+    pub fn forget<Q: Ord + ?Sized>(&self, key: &Q)
+    where
+        K: std::borrow::Borrow<Q>,
+    {
+        self.entries.lock().remove(key);
+    }
+
+    pub fn all(&self) -> Vec<(K, V)> {
+        let entries = self.entries.lock();
+        let live = entries.iter().filter(|(_, (set, _))| set.elapsed() < self.lifetime);
+        live.map(|(key, (_, value))| (key.clone(), value.clone())).collect()
+    }
+}
+
+/// A low estimate of how long a transition takes. Not looking before then saves the Describe budget
+/// for the moments when a look can succeed.
+#[derive(Default)]
+pub(super) struct Quickest(Mutex<Duration>);
+
+impl Quickest {
+    pub fn get(&self) -> Duration {
+        *self.0.lock()
+    }
+
+    pub fn record(&self, took: Duration) {
+        let mut estimate = self.0.lock();
+        *estimate = took.mul_f64(0.8).min(*estimate + Duration::from_millis(250)).min(Duration::from_secs(1));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn entries_expire_and_the_oldest_makes_room() {
+        let recent = Recent::new(Duration::from_secs(10), 2);
+        for key in [3, 2, 1] {
+            recent.set(key, ());
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        assert_eq!(recent.all(), [(1, ()), (2, ())]);
+        tokio::time::advance(Duration::from_secs(8)).await;
+        assert_eq!((recent.get(&1), recent.get(&2)), (Some(()), None));
+    }
+}

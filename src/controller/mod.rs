@@ -1,0 +1,106 @@
+//! The controller's workflows, a file each. They take `model` types and speak to EC2 through `ec2`.
+//!
+//! Each public method takes the volume's lock, runs its workflow in a task, and answers by the
+//! deadline. `docs/promises.md` says what counts as evidence, and why.
+
+mod attach;
+mod create;
+mod delete;
+mod detach;
+mod device_names;
+mod group_snapshot;
+mod inspect;
+mod look;
+mod memory;
+mod modify;
+mod plan;
+mod release;
+mod snapshot;
+mod stalls;
+
+use std::{sync::Arc, time::Duration};
+
+pub use attach::Publish;
+use futures::future::BoxFuture;
+pub use group_snapshot::{CreateGroup, Group};
+pub use inspect::{Listed, Page, SnapshotQuery};
+pub use modify::Modify;
+pub use plan::{CreateVolume, check_sharing};
+pub use snapshot::CreateSnapshot;
+pub use stalls::Stalls;
+use tokio::time::Instant;
+
+use self::memory::Memory;
+use crate::{
+    ec2::Ec2,
+    model::{Result, Zone, tags::Tagging},
+    operations::Operations,
+};
+
+/// Asks instance metadata for the controller's own zone.
+pub type OwnZone = Arc<dyn Fn() -> BoxFuture<'static, Result<Zone>> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Config {
+    /// Where a volume goes if its request has no topology. Failing that, `own_zone`.
+    pub default_zone: Option<Zone>,
+    pub own_zone: Option<OwnZone>,
+    pub tagging: Tagging,
+    pub force_detach_after: Option<Duration>,
+    pub stuck_attach_after: Duration,
+    pub reclaim_from_stopped: bool,
+    /// How long a change to a volume waits for another to share its ModifyVolume.
+    pub modify_window: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            default_zone: None,
+            own_zone: None,
+            tagging: Tagging::default(),
+            force_detach_after: None,
+            stuck_attach_after: Duration::from_secs(90),
+            reclaim_from_stopped: false,
+            modify_window: Duration::from_secs(2),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Controller {
+    ec2: Ec2,
+    config: Arc<Config>,
+    memory: Arc<Memory>,
+    operations: Operations,
+}
+
+impl Controller {
+    pub fn new(ec2: Ec2, config: Config, operations: Operations) -> Self {
+        let memory = Arc::new(Memory::new(ec2.max_read_lag()));
+        Self { ec2, config: Arc::new(config), memory, operations }
+    }
+
+    /// The attaches and detaches that are taking long, for metrics.
+    pub fn stalls(&self) -> Stalls {
+        self.memory.stalls.clone()
+    }
+
+    /// Runs `workflow` as an operation, on a controller whose waits end when its callers have left.
+    async fn run<R, T, F>(
+        &self,
+        key: &str,
+        request: R,
+        deadline: Instant,
+        workflow: impl FnOnce(Self, Arc<R>) -> F,
+    ) -> Result<T>
+    where
+        R: PartialEq + Send + Sync + 'static,
+        T: Clone + Send + Sync + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let work =
+            |request, progress| workflow(Self { ec2: self.ec2.within(progress), ..self.clone() }, request);
+        self.operations.run(key, request, deadline, work).await
+    }
+}

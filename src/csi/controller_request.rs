@@ -1,0 +1,88 @@
+//! From the controller's requests to what its workflows take.
+
+use super::{
+    pb::{self, volume_content_source},
+    request::{self, required},
+};
+use crate::{
+    controller::{CreateVolume, check_sharing},
+    model::{
+        Capability, Error, InstanceId, Result, SnapshotId, Source, VolumeContext, VolumeId,
+        parameters::VolumeParameters, placement::Requirement, quoted, tags,
+    },
+};
+
+pub fn create_volume(request: &pb::CreateVolumeRequest) -> Result<CreateVolume> {
+    let name = name(&request.name)?;
+    let capabilities = capabilities(&request.volume_capabilities)?;
+    let parameters = VolumeParameters::new(&request.parameters, &request.mutable_parameters)?;
+    let topology = request.accessibility_requirements.clone().unwrap_or_default();
+    let segments =
+        |entries: Vec<pb::Topology>| entries.into_iter().map(|entry| entry.segments).collect::<Vec<_>>();
+    Ok(CreateVolume {
+        name,
+        range: request::capacity(request.capacity_range)?,
+        is_shared: check_use(&capabilities, &parameters.context)?,
+        parameters,
+        topology: Requirement::new(&segments(topology.requisite), &segments(topology.preferred))?,
+        source: request.volume_content_source.as_ref().map(source).transpose()?,
+    })
+}
+
+/// A name is stored in a tag, which limits its length and its characters.
+pub fn name(text: &str) -> Result<String> {
+    request::about(required("name", text)?);
+    let is_banned = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    if text.chars().count() > tags::LONGEST_VALUE || text.contains(is_banned) || text.trim() != text {
+        return Err(Error::invalid(format!(
+            "the name {} must be at most {} printable characters, with no space at either end",
+            quoted(text),
+            tags::LONGEST_VALUE
+        )));
+    }
+    Ok(text.to_owned())
+}
+
+pub fn capabilities(given: &[pb::VolumeCapability]) -> Result<Vec<Capability>> {
+    if given.is_empty() {
+        return Err(Error::invalid("volume_capabilities is required"));
+    }
+    given.iter().map(|capability| request::capability(Some(capability))).collect()
+}
+
+/// Checks that a volume can be used in these ways, and answers whether nodes will share it.
+pub fn check_use(capabilities: &[Capability], context: &VolumeContext) -> Result<bool> {
+    capabilities.iter().try_for_each(|capability| context.format.check(&capability.access))?;
+    check_sharing(capabilities)
+}
+
+/// The id of a volume that has to exist. Call it last: a missing field outranks NOT_FOUND.
+pub fn existing_volume(text: &str) -> Result<VolumeId> {
+    request::volume_id(text)?.ok_or_else(|| request::no_such_volume(text))
+}
+
+pub fn existing_snapshot(text: &str) -> Result<SnapshotId> {
+    required("snapshot_id", text)?.parse().map_err(|error: Error| Error::not_found(error.message))
+}
+
+/// `None` is an id that names no instance, and so a node that does not exist.
+pub fn node_id(text: &str) -> Result<Option<InstanceId>> {
+    if text.starts_with("hyperpod-") {
+        return Err(Error::invalid(format!("{} is a HyperPod node; these are not supported", quoted(text))));
+    }
+    Ok(text.parse().ok())
+}
+
+fn source(source: &pb::VolumeContentSource) -> Result<Source> {
+    match &source.r#type {
+        Some(volume_content_source::Type::Snapshot(from)) => {
+            existing_snapshot(&from.snapshot_id).map(Source::Snapshot)
+        }
+        Some(volume_content_source::Type::Volume(from)) => source_volume(&from.volume_id).map(Source::Volume),
+        None => Err(Error::invalid("volume_content_source names neither a snapshot nor a volume")),
+    }
+}
+
+pub fn source_volume(text: &str) -> Result<VolumeId> {
+    required("the source volume's id", text)?.parse().map_err(|_| request::no_such_volume(text))
+}
