@@ -1,3 +1,4 @@
 //! The only code that knows the orchestrators' APIs.
 
 pub mod kubernetes;
+pub mod nomad;

@@ -1,0 +1,152 @@
+//! The connection to Nomad, set up from the variables that the `nomad` command reads.
+
+use std::{error::Error as _, fs, time::Duration};
+
+use reqwest::{
+    Certificate, ClientBuilder, Identity, Method, RequestBuilder, StatusCode, Url,
+    header::{HeaderMap, HeaderValue},
+    redirect,
+};
+use serde::de::DeserializeOwned;
+
+use crate::model::{Error, Kind, Result, quoted};
+
+const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4646";
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// A client of one namespace.
+#[derive(Clone)]
+pub struct Nomad {
+    http: reqwest::Client,
+    /// The agent's address, with the namespace and the region as its query.
+    base: Url,
+}
+
+impl Nomad {
+    /// From `NOMAD_ADDR`, `NOMAD_TOKEN`, `NOMAD_NAMESPACE`, `NOMAD_REGION`, `NOMAD_CACERT`,
+    /// `NOMAD_CLIENT_CERT` and `NOMAD_CLIENT_KEY`.
+    pub fn from_env() -> Result<Self> {
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
+    pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
+        // A redirect would carry the token to another host.
+        let mut builder = reqwest::Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none());
+        let mut address = variable("NOMAD_ADDR").unwrap_or_else(|| DEFAULT_ADDRESS.to_owned());
+        if let Some(path) = address.strip_prefix("unix://") {
+            builder = builder.unix_socket(path.to_owned());
+            address = "http://localhost".to_owned();
+        }
+        let mut base = Url::parse(&address)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or_else(|| Error::invalid(format!("NOMAD_ADDR must be a URL such as {DEFAULT_ADDRESS}")))?;
+        for (parameter, name) in [("namespace", "NOMAD_NAMESPACE"), ("region", "NOMAD_REGION")] {
+            if let Some(value) = variable(name) {
+                base.query_pairs_mut().append_pair(parameter, &value);
+            }
+        }
+        if let Some(token) = variable("NOMAD_TOKEN") {
+            let mut token = HeaderValue::from_str(token.trim()).map_err(|_| {
+                Error::invalid("NOMAD_TOKEN holds characters that no token has; set it again")
+            })?;
+            token.set_sensitive(true);
+            let mut headers = HeaderMap::new();
+            headers.insert("x-nomad-token", token);
+            builder = builder.default_headers(headers);
+        }
+        // Plain HTTP must work on a machine that has no root certificates.
+        let builder =
+            if base.scheme() == "https" { with_tls(builder, &variable)? } else { builder.tls_certs_only([]) };
+        let http = builder.build().map_err(|error| {
+            Error::invalid(format!(
+                "cannot set up a client for Nomad ({}); check NOMAD_CACERT",
+                causes(error)
+            ))
+        })?;
+        Ok(Self { http, base })
+    }
+
+    /// A request for `/v1/PATH`. Each part of the path stays one part, whatever it holds.
+    pub(super) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut parts) = url.path_segments_mut() {
+            parts.pop_if_empty().push("v1").extend(path);
+        }
+        self.http.request(method, url)
+    }
+
+    /// `None` if Nomad has no such thing.
+    pub(super) async fn get<T: DeserializeOwned>(&self, doing: &str, path: &[&str]) -> Result<Option<T>> {
+        match self.send(doing, self.request(Method::GET, path)).await {
+            Ok(body) => serde_json::from_slice(&body).map(Some).map_err(|error| {
+                Error::internal(format!(
+                    "could not {doing}: the reply is not Nomad's ({error}); check NOMAD_ADDR"
+                ))
+            }),
+            Err(error) if error.kind == Kind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) async fn send(&self, doing: &str, request: RequestBuilder) -> Result<bytes::Bytes> {
+        let unanswered = |error| {
+            let agent = self.base.origin().ascii_serialization();
+            Error::unavailable(format!(
+                "could not {doing}: Nomad at {agent} did not answer ({}); check NOMAD_ADDR and NOMAD_CACERT",
+                causes(error)
+            ))
+        };
+        let reply = request.send().await.map_err(unanswered)?;
+        let status = reply.status();
+        let body = reply.bytes().await.map_err(unanswered)?;
+        let (kind, advice) = match status {
+            _ if status.is_success() => return Ok(body),
+            StatusCode::NOT_FOUND => (Kind::NotFound, ""),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                (Kind::PermissionDenied, "; set NOMAD_TOKEN to a token that may")
+            }
+            // The body is the variable that won, which is not for a log.
+            StatusCode::CONFLICT => {
+                return Err(Error::unavailable(format!("could not {doing}: it changed meanwhile; retry")));
+            }
+            _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                (Kind::Unavailable, "")
+            }
+            _ => (Kind::InvalidArgument, ""),
+        };
+        let said = quoted(String::from_utf8_lossy(&body).trim());
+        Err(Error::new(kind, format!("could not {doing}: Nomad answered {} {said}{advice}", status.as_u16())))
+    }
+}
+
+fn with_tls(mut builder: ClientBuilder, variable: Variables) -> Result<ClientBuilder> {
+    let read = |name: &str| {
+        let unreadable =
+            |path: &str, error| Error::invalid(format!("cannot read {name} {}: {error}", quoted(path)));
+        variable(name).map(|path| fs::read(&path).map_err(|error| unreadable(&path, error))).transpose()
+    };
+    if let Some(pem) = read("NOMAD_CACERT")? {
+        let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
+        builder = builder
+            .tls_certs_only(roots.ok_or_else(|| Error::invalid("NOMAD_CACERT holds no PEM certificate"))?);
+    }
+    match (read("NOMAD_CLIENT_CERT")?, read("NOMAD_CLIENT_KEY")?) {
+        (None, None) => Ok(builder),
+        (Some(certificate), Some(key)) => Identity::from_pem(&[certificate, key].join(&b'\n'))
+            .map(|identity| builder.identity(identity))
+            .map_err(|_| {
+                Error::invalid("NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY must hold a PEM certificate and key")
+            }),
+        _ => Err(Error::invalid("NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY need each other; set both")),
+    }
+}
+
+fn causes(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let deepest = std::iter::successors(error.source(), |&cause| cause.source()).last();
+    deepest.map_or_else(|| error.to_string(), ToString::to_string)
+}
