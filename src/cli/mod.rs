@@ -2,6 +2,7 @@
 
 mod aws;
 mod controller;
+mod demo;
 mod logging;
 mod node;
 mod pre_stop;
@@ -56,11 +57,14 @@ enum Command {
     },
     /// Run a simulated region with the driver in front of it, or command one that is running
     Sandbox(sandbox::SandboxArgs),
+    /// Watch the driver work against a simulated region, with no AWS account
+    Demo,
 }
 
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Demo => demo::run().await?,
             Self::Sandbox(args) => sandbox::run(args).await?,
             Self::All { serve, controller, node } => serve::run(serve, Some(controller), Some(node)).await?,
             Self::Controller { serve, controller } => serve::run(serve, Some(controller), None).await?,
