@@ -315,7 +315,7 @@ impl<'a> Attach<'a> {
         Ok(PublishContext {
             device_path: Some(attachment.device),
             encrypted: volume.encrypted,
-            made_empty: volume.source.is_none(),
+            made_empty: volume.was_made_empty(),
             noise: volume.tags.get(NOISE_TAG).map(|value| Noise::from_tag(value)),
         })
     }

@@ -15,6 +15,7 @@ mod memory;
 mod modify;
 mod plan;
 mod release;
+pub mod relocate;
 mod snapshot;
 mod stalls;
 

@@ -187,6 +187,12 @@ impl Volume {
         matches!(self.state, VolumeState::Deleting | VolumeState::Deleted)
     }
 
+    /// Whether its first blocks were new ones, and not those of a snapshot or of another volume. A move
+    /// does not change that.
+    pub fn was_made_empty(&self) -> bool {
+        self.source.is_none() || self.tags.contains_key(super::tags::MADE_EMPTY)
+    }
+
     pub fn is_ready(&self) -> bool {
         matches!(self.state, VolumeState::Available | VolumeState::InUse)
     }

@@ -18,6 +18,16 @@ const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
 pub const MOVING: &str = "zonal.ebs.csi/moving";
 /// On the source of a finished move: the id of the copy.
 pub const MOVED_TO: &str = "zonal.ebs.csi/moved-to";
+/// On the copy that a move made: the id of its source.
+pub const MOVED_FROM: &str = "zonal.ebs.csi/moved-from";
+/// On a copy until it takes its source's place: the id of the source.
+pub const UNFINISHED_COPY: &str = "zonal.ebs.csi/unfinished-copy-of";
+/// On the copy of a volume that EC2 made from nothing.
+pub const MADE_EMPTY: &str = "zonal.ebs.csi/made-empty";
+/// On the snapshots that a move takes: the id of the source.
+pub const MOVE_HELPER: &str = "zonal.ebs.csi/move-of";
+/// Begins the key that each running `move` puts on the source.
+pub const MOVER: &str = "zonal.ebs.csi/mover-";
 /// On each member of a group snapshot: the group's id.
 pub const GROUP: &str = "zonal.ebs.csi/group-snapshot";
 /// On each member of a group snapshot: a digest of the volumes that were asked for.

@@ -1,4 +1,7 @@
 //! The only code that knows the orchestrators' APIs.
 
+mod binding;
 pub mod kubernetes;
 pub mod nomad;
+
+pub use binding::{Binding, Step, Unbound};

@@ -1,12 +1,16 @@
 //! The Nomad API: volumes, the allocations that claim them, and the clients that could run those.
 
 mod http;
+mod registration;
+mod spec;
 
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 pub use http::Nomad;
+pub use registration::Registration;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+pub use spec::Spec;
 
 use crate::model::{
     Error, Map, Result, Zone, quoted,

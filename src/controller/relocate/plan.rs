@@ -1,0 +1,85 @@
+//! What a move would do, from reads alone.
+
+use tokio::time::Instant;
+
+use super::{Mover, record};
+use crate::model::{Error, Result, Volume, VolumeId, Zone, listed, tags};
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub source: Volume,
+    pub to: Zone,
+    /// The copy, if an earlier run got past the swap.
+    pub swapped_for: Option<VolumeId>,
+}
+
+impl Plan {
+    pub fn is_there_already(&self) -> bool {
+        self.source.location.zone == self.to
+    }
+
+    /// In words, for a dry run.
+    pub fn steps(&self) -> Vec<String> {
+        let (Volume { id, shape, attachments, .. }, to) = (&self.source, &self.to);
+        if let Some(copy) = &self.swapped_for {
+            return vec![format!("finish the move of {id} to {copy}, which is past its swap")];
+        }
+        let holders = listed(attachments.iter().map(|attachment| &attachment.instance));
+        let is_resumed = self.source.tags.contains_key(tags::MOVING);
+        let key = self.source.kms_key_id.as_ref().map(|key| format!(", encrypted with {key}"));
+        [
+            is_resumed.then(|| "resume an unfinished move, and discard any copy that it made".to_owned()),
+            (!holders.is_empty()).then(|| format!("take a first snapshot while {holders} still has {id}")),
+            Some(format!("tag {id} as moving, so that no publish of it succeeds")),
+            (!holders.is_empty()).then(|| format!("wait for you to stop its workload on {holders}")),
+            Some("take the last snapshot once it has stayed detached".to_owned()),
+            Some(format!(
+                "make a {} GiB {} copy in {to}{}",
+                shape.size_gib,
+                shape.volume_type,
+                key.unwrap_or_default()
+            )),
+            Some(format!("give the copy the source's name, keep {id}, and remove the snapshots")),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+}
+
+impl Mover<'_> {
+    /// Refuses a move that cannot be made. It changes nothing.
+    pub async fn plan(&self, id: &VolumeId, to: &Zone) -> Result<Plan> {
+        let zones = self.ec2.zones(|known| known.values().any(|zone| zone == to)).await?;
+        if !zones.values().any(|zone| zone == to) {
+            let known = listed(zones.values());
+            return Err(Error::invalid(format!("this region has no zone {to}; choose one of {known}")));
+        }
+        let source = self.vetted(id, |source| record::check_move(source, to)).await?;
+        Ok(Plan { swapped_for: record::moved_to(&source)?, source, to: to.clone() })
+    }
+
+    /// Refuses an abort that comes too late. It changes nothing.
+    pub async fn plan_abort(&self, id: &VolumeId) -> Result<Volume> {
+        self.vetted(id, record::check_abort).await
+    }
+
+    /// The volume, once it passes `check`. A reading that may be stale refuses nothing.
+    pub(super) async fn vetted(
+        &self,
+        id: &VolumeId,
+        check: impl Fn(&Volume) -> Result<()>,
+    ) -> Result<Volume> {
+        let (asked, mut poll) = (Instant::now(), self.ec2.poll());
+        loop {
+            let reading = self.ec2.volume(id).await?;
+            let is_fresh = reading.is_newer_than(asked);
+            let verdict =
+                record::existing(id, reading.value).and_then(|volume| check(&volume).map(|()| volume));
+            if verdict.is_ok() || is_fresh {
+                return verdict;
+            }
+            poll.pause().await?;
+        }
+    }
+}
