@@ -1,0 +1,115 @@
+//! A region, its nodes, and two controllers with no leader. The seed chooses how the region behaves.
+
+use std::{
+    cell::{Cell, RefCell},
+    time::{Duration, SystemTime},
+};
+
+use fastrand::Rng;
+use tokio::time::Instant;
+use zonal_csi::{
+    controller::{Config, Controller},
+    csi::ControllerService,
+    model::tags::Tagging,
+    sandbox::{Delay, Model, ModifyRule, NewInstance, OtherZoneToken, RateLimits, Region},
+};
+
+use crate::process::Process;
+
+pub const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
+/// Not the region's first zone, so that falling back to that one shows.
+pub const DEFAULT_ZONE: &str = ZONES[1];
+
+pub struct Cluster {
+    pub region: Region,
+    pub max_read_lag: Duration,
+    pub config: Config,
+    pub rng: RefCell<Rng>,
+    /// When the faults stopped.
+    pub calm_since: Cell<Option<Instant>>,
+    replicas: RefCell<Vec<Replica>>,
+}
+
+#[derive(Clone)]
+pub struct Replica {
+    pub process: Process,
+    pub service: ControllerService,
+    pub started: Instant,
+}
+
+impl Cluster {
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let max_read_lag = Duration::from_secs(rng.choice([1, 2, 2, 3, 4, 10]).unwrap());
+        let model = model(&mut rng, max_read_lag);
+        Self::with_model(model, max_read_lag, rng)
+    }
+
+    pub fn with_model(mut model: Model, max_read_lag: Duration, mut rng: Rng) -> Self {
+        model.epoch = Some(SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000));
+        let region = Region::new(model, rng.u64(..));
+        for zone in ZONES.iter().chain(&ZONES) {
+            region.add_instance(NewInstance::in_zone(zone));
+        }
+        let config = Config {
+            default_zone: Some(DEFAULT_ZONE.parse().unwrap()),
+            tagging: Tagging { cluster_id: rng.bool().then(|| "ours".into()), ..Default::default() },
+            stuck_attach_after: Duration::from_secs(8),
+            reclaim_from_stopped: rng.bool(),
+            ..Default::default()
+        };
+        let (calm_since, replicas) = Default::default();
+        let cluster = Self { region, max_read_lag, config, rng: rng.into(), calm_since, replicas };
+        cluster.replicas.replace(vec![cluster.start(), cluster.start()]);
+        cluster
+    }
+
+    /// One of the two controllers, started again if it has died.
+    pub fn replica(&self, index: usize) -> Replica {
+        let mut replicas = self.replicas.borrow_mut();
+        if replicas[index].process.is_dead() {
+            replicas[index] = self.start();
+        }
+        replicas[index].clone()
+    }
+
+    fn start(&self) -> Replica {
+        let process = Process::default();
+        let ec2 = process.connect(&self.region, self.max_read_lag, self.rng.borrow_mut().u64(..));
+        let controller = Controller::new(ec2, self.config.clone(), Default::default());
+        let service = ControllerService { controller, topology_keys: Default::default() };
+        Replica { process, service, started: Instant::now() }
+    }
+
+    pub fn chance(&self, probability: f64) -> bool {
+        self.rng.borrow_mut().f64() < probability
+    }
+
+    pub fn pick<T: Clone>(&self, choices: &[T]) -> T {
+        choices[self.rng.borrow_mut().usize(..choices.len())].clone()
+    }
+
+    pub async fn pause_up_to(&self, most: Duration) {
+        let pause = most.mul_f64(self.rng.borrow_mut().f64());
+        tokio::time::sleep(pause).await;
+    }
+}
+
+fn model(rng: &mut Rng, max_read_lag: Duration) -> Model {
+    let mut model = Model::aws();
+    let up_to = |millis| Delay::Uniform(Duration::from_millis(10), Duration::from_millis(millis));
+    // Quick transitions put several of them inside one read's lag, which is the hard case.
+    let step = up_to(rng.choice([300, 1_000, 3_000]).unwrap());
+    let timing = &mut model.timing;
+    (timing.read, timing.write) = (up_to(100), up_to(300));
+    (timing.create, timing.attach, timing.detach, timing.delete) = (step, step, step, step);
+    (timing.modify, timing.optimize, timing.snapshot) = (step, step, step);
+    (timing.initialize, timing.failover) = (step, step);
+    model.read_lag = max_read_lag.mul_f64(rng.choice([0.0, 0.3, 1.0, 1.0]).unwrap());
+    model.rate_limits = Some(RateLimits { shared: rng.bool(), scale: rng.choice([0.1, 1.0]).unwrap() });
+    model.rules.snapshot_interval = Duration::ZERO;
+    model.rules.modify = ModifyRule::Unlimited;
+    model.rules.other_zone_token = rng.choice([OtherZoneToken::Replay, OtherZoneToken::Mismatch]).unwrap();
+    model.rules.deleted_stay_listed = Duration::from_secs(rng.choice([0, 30]).unwrap());
+    model
+}

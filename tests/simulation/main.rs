@@ -1,0 +1,12 @@
+//! The real controller and the real SDK against the sandbox, on a paused clock. `docs/testing.md`
+//! says how to run more seeds, or to replay one.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod caller;
+mod cluster;
+mod process;
+mod promises;
+mod seeds;
+mod weather;
+mod workload;

@@ -1,0 +1,100 @@
+//! The controller's promises, through a storm of faults and at scale.
+
+use std::time::Duration;
+
+use futures::{StreamExt, future::join_all};
+use tokio::time::Instant;
+use zonal_csi::{
+    csi::pb::{self, controller_server::Controller as _},
+    sandbox::{Call, Model, NewInstance, RateLimits},
+};
+
+use crate::{
+    caller::Caller,
+    cluster::{Cluster, DEFAULT_ZONE},
+    seeds::{for_each_seed, simulate},
+    weather::storm_then_calm,
+    workload::{Workload, gib, writer},
+};
+
+async fn run(seed: u64) -> Vec<Call> {
+    let cluster = Cluster::new(seed);
+    // Unescaped, the first name would match the others in a filter.
+    let workloads = ["db-*", "db-1", "db-2"].map(|name| Workload::new(&cluster, name.to_owned()).live());
+    futures::join!(join_all(workloads), storm_then_calm(&cluster));
+    let truth = cluster.region.truth();
+    assert!(
+        truth.volumes.is_empty() && truth.snapshots.is_empty(),
+        "leaked: {:?} {:?}",
+        truth.volumes,
+        truth.snapshots
+    );
+    cluster.region.call_log()
+}
+
+#[test]
+fn the_promises_hold_through_faults_and_nothing_leaks() {
+    for_each_seed(200, async |seed| drop(run(seed).await));
+}
+
+#[test]
+fn a_seed_replays_call_for_call() {
+    for seed in 0..3 {
+        let calls = || format!("{:?}", simulate(run(seed)));
+        assert!(calls() == calls(), "seed {seed} took another course the second time");
+    }
+}
+
+#[test]
+fn a_thousand_volumes_live_and_die_within_the_describe_budget() {
+    simulate(async {
+        // With shared buckets the driver's pacing is too quick, and must find that out.
+        let model = Model { rate_limits: Some(RateLimits::SHARED), ..Model::aws() };
+        let cluster = &Cluster::with_model(model, Duration::from_secs(10), fastrand::Rng::with_seed(1));
+        let began = Instant::now();
+        let add_node = |_| cluster.region.add_instance(NewInstance::in_zone(DEFAULT_ZONE));
+        let nodes: Vec<_> = (0..50).map(add_node).collect();
+        let lives =
+            futures::stream::iter(0..1_000).map(|number| one_life(cluster, number, &nodes[number % 50]));
+        lives.buffer_unordered(200).count().await;
+
+        let (calls, seconds) = (cluster.region.calls(), began.elapsed().as_secs());
+        assert_eq!(cluster.region.volumes().len(), 0);
+        assert_eq!(cluster.region.volumes_where(|_| true).len(), 1_000);
+        assert!(calls.throttled() > 0, "the limits were never met");
+        assert!(calls.count("Describe*") <= 2 * 5 * seconds, "{calls:?} in {seconds} simulated seconds");
+    });
+}
+
+async fn one_life(cluster: &Cluster, number: usize, node: &str) {
+    let caller = Caller::new(cluster);
+    let create = pb::CreateVolumeRequest {
+        name: format!("pvc-{number}"),
+        capacity_range: Some(gib(1)),
+        volume_capabilities: vec![writer()],
+        ..Default::default()
+    };
+    let created =
+        caller.until_ok(create, async |csi, request| csi.create_volume(request).await, |_| ()).await;
+    let (volume_id, node_id) = (created.volume.unwrap().volume_id, node.to_owned());
+    let is_attached = || cluster.region.volume(&volume_id).unwrap().attachment(node).is_some();
+
+    let publish = pb::ControllerPublishVolumeRequest {
+        volume_id: volume_id.clone(),
+        node_id: node_id.clone(),
+        volume_capability: Some(writer()),
+        ..Default::default()
+    };
+    caller.until_ok(publish, async |csi, request| csi.controller_publish_volume(request).await, |_| ()).await;
+    assert!(is_attached());
+
+    let unpublish =
+        pb::ControllerUnpublishVolumeRequest { volume_id: volume_id.clone(), node_id, ..Default::default() };
+    caller
+        .until_ok(unpublish, async |csi, request| csi.controller_unpublish_volume(request).await, |_| ())
+        .await;
+    assert!(!is_attached());
+
+    let delete = pb::DeleteVolumeRequest { volume_id, ..Default::default() };
+    caller.until_ok(delete, async |csi, request| csi.delete_volume(request).await, |_| ()).await;
+}
