@@ -75,15 +75,11 @@ impl Controller {
         ]);
         let tags = self.config.tagging.for_snapshot(name, own_tags, &parameters.user_tags)?;
         self.check_fast_restore_zones(parameters).await?;
-        self.ec2.sleep(self.memory.pause_for(&id)).await?;
-
-        let look = || self.ec2.snapshots_in_group(&id);
-        let mut found = self.find_snapshots(&id, look).await?;
-        if found.is_empty() {
+        let make = || async {
             let selection = self.select(volumes).await?;
-            let reply = self.ec2.create_snapshots(&selection, parameters.outpost.as_ref(), &tags).await;
-            found = self.settle_snapshots(&id, reply, look).await?;
-        }
+            Ok(self.ec2.create_snapshots(&selection, parameters.outpost.as_ref(), &tags).await)
+        };
+        let found = self.snapshots_once(&id, || self.ec2.snapshots_in_group(&id), make).await?;
         if found.iter().any(|member| member.tags.get(tags::GROUP_SOURCES) != Some(&sources)) {
             return Err(Error::already_exists(format!(
                 "{id} has that name, but is of other volumes; use another name"
@@ -102,7 +98,7 @@ impl Controller {
             return Err(several(&members));
         }
         if taken != *volumes {
-            return Err(self.incomplete(&id, &members, volumes.difference(&taken)).await);
+            return Err(self.incomplete(&id, &members, &strays, volumes.difference(&taken)).await);
         }
         for member in &members {
             self.finish_snapshot(&id, member, parameters).await?;
@@ -115,12 +111,14 @@ impl Controller {
         &self,
         id: &str,
         members: &[Snapshot],
+        strays: &[Snapshot],
         missing: impl Iterator<Item = &VolumeId>,
     ) -> Error {
         let missing = listed(missing);
-        let made = self.memory.made_snapshots.get(id).unwrap_or_default();
-        let is_shown = |made: &SnapshotId| members.iter().any(|member| member.id == *made);
-        let was_short = !made.is_empty() && made.len() <= members.len() && made.iter().all(is_shown);
+        let made = self.memory.snapshots.get(id).map(|attempt| attempt.made).unwrap_or_default();
+        let is_accounted_for =
+            |made: &SnapshotId| strays.iter().chain(members).any(|snapshot| snapshot.id == *made);
+        let was_short = !made.is_empty() && made.iter().all(is_accounted_for);
         if !was_short {
             let members = listed(members.iter().map(|member| &member.id));
             return Error::precondition(format!(

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{device_names::DeviceNames, modify::Wishes, stalls::Stalls};
+use super::{device_names::DeviceNames, modify::Wishes, snapshot_once::Attempt, stalls::Stalls};
 use crate::{
     ec2::NewVolume,
     model::{Attachment, InstanceId, Modification, SnapshotId, VolumeId},
@@ -29,8 +29,8 @@ pub(super) struct Memory {
     /// Attachments that we saw complete, and have not asked to end.
     pub attachments: Recent<(VolumeId, InstanceId), Attachment>,
     pub modifications: Recent<VolumeId, Modification>,
-    /// By operation key: the snapshots made for it.
-    pub made_snapshots: Recent<String, Vec<SnapshotId>>,
+    /// By operation key: the last call that made snapshots, or may have.
+    pub snapshots: Recent<String, Attempt>,
     pub deleted_snapshots: Recent<SnapshotId, ()>,
     /// Snapshots whose fast restore and lock are set.
     pub finished_snapshots: Recent<SnapshotId, ()>,
@@ -52,8 +52,8 @@ impl Memory {
             not_before: Recent::new(RETRY_GAP, 10_000),
             attachments: Recent::new(hour * 24, 2_048),
             modifications: Recent::new(past_lag, 10_000),
-            made_snapshots: Recent::new(past_lag, 10_000),
-            deleted_snapshots: Recent::new(past_lag, 10_000),
+            snapshots: Recent::new(past_lag.max(hour), 1_024),
+            deleted_snapshots: Recent::new(past_lag.max(hour), 4_096),
             finished_snapshots: Recent::new(hour * 24, 1_024),
             device_names: DeviceNames::new(max_read_lag),
             stalls: Stalls::new(max_read_lag),

@@ -17,6 +17,7 @@ mod plan;
 mod release;
 pub mod relocate;
 mod snapshot;
+mod snapshot_once;
 mod stalls;
 
 use std::{sync::Arc, time::Duration};

@@ -1,7 +1,4 @@
 //! CreateSnapshot and DeleteSnapshot.
-//!
-//! A snapshot has no client token, so only its name tag prevents a twin. After a create whose
-//! result may not show yet, ours or a predecessor's, "there is none" needs a fresh read.
 
 use std::sync::Arc;
 
@@ -9,12 +6,10 @@ use tokio::time::Instant;
 
 use super::Controller;
 use crate::{
-    ec2::{Class, Failure, Reading},
+    ec2::{Class, Failure},
     model::{
         Error, Kind, Map, Result, Snapshot, SnapshotId, SnapshotState, VolumeId, listed,
-        parameters::SnapshotParameters,
-        quoted,
-        tags::{self, Owner},
+        parameters::SnapshotParameters, quoted, tags,
     },
 };
 
@@ -50,14 +45,10 @@ impl Controller {
         let own_tags = Map::from([(tags::SNAPSHOT_NAME.to_owned(), name.clone())]);
         let tags = self.config.tagging.for_snapshot(name, own_tags, &parameters.user_tags)?;
         self.check_fast_restore_zones(parameters).await?;
-        self.ec2.sleep(self.memory.pause_for(key)).await?;
-
-        let look = || self.ec2.snapshots_named(name);
-        let mut found = self.find_snapshots(key, look).await?;
-        if found.is_empty() {
-            let reply = self.ec2.create_snapshot(volume, parameters.outpost.as_ref(), &tags).await;
-            found = self.settle_snapshots(key, reply.map(|id| vec![id]), look).await?;
-        }
+        let make = || async {
+            Ok(self.ec2.create_snapshot(volume, parameters.outpost.as_ref(), &tags).await.map(|id| vec![id]))
+        };
+        let found = self.snapshots_once(key, || self.ec2.snapshots_named(name), make).await?;
         match &found[..] {
             [snapshot] if snapshot.volume.as_ref() == Some(volume) => {
                 self.finish_snapshot(key, snapshot, parameters).await?;
@@ -85,98 +76,6 @@ impl Controller {
         }
     }
 
-    /// This cluster's snapshots among those that `look` finds. None means that it is safe to make one.
-    pub(super) async fn find_snapshots<F>(&self, key: &str, look: impl Fn() -> F) -> Result<Vec<Snapshot>>
-    where
-        F: Future<Output = Result<Reading<Vec<Snapshot>>>>,
-    {
-        let mut poll = self.ec2.poll();
-        let made = self.memory.made_snapshots.get(key).unwrap_or_default();
-        let was_undone = !made.is_empty() && made.iter().all(|id| self.has_deleted(id));
-        let unseen = self.memory.unseen_writes.get(key).filter(|_| !was_undone);
-        loop {
-            let reading = look().await?;
-            let found = self.own_snapshots(&reading.value)?;
-            let is_known = |snapshot: &Snapshot| made.contains(&snapshot.id);
-            if (!found.is_empty() && found.len() == made.len() && found.iter().all(is_known))
-                || reading.is_newer_than(unseen.unwrap_or(self.ec2.started()))
-            {
-                return Ok(found);
-            }
-            poll.waiting(format!(
-                "an earlier attempt may have made {key}, and reads may not show it yet; retry"
-            ))
-            .await?;
-        }
-    }
-
-    /// Waits until what a create call made shows. If an older twin shows with it, that one is kept:
-    /// ours has been given to nobody, so it is the one that is safe to delete.
-    pub(super) async fn settle_snapshots<F>(
-        &self,
-        key: &str,
-        reply: Result<Vec<SnapshotId>, Failure>,
-        look: impl Fn() -> F,
-    ) -> Result<Vec<Snapshot>>
-    where
-        F: Future<Output = Result<Reading<Vec<Snapshot>>>>,
-    {
-        let (answered, mut poll) = (Instant::now(), self.ec2.poll());
-        if reply.as_ref().map_or_else(Failure::may_have_taken_effect, |_| true) {
-            self.memory.unseen_writes.set(key.to_owned(), answered);
-            self.memory.made_snapshots.set(key.to_owned(), reply.clone().unwrap_or_default());
-        }
-        let made = reply.inspect_err(|failure| {
-            if failure.kind() == Kind::ResourceExhausted {
-                self.memory.slow_down(key);
-            }
-        })?;
-        // Finish even if the caller leaves: a retry could no longer tell which twin is safe to delete.
-        let this = Self { ec2: self.ec2.within(Default::default()), ..self.clone() };
-        loop {
-            let reading = look().await.map_err(|error| error.with_kind(Kind::Unavailable))?;
-            let (own, twins): (Vec<_>, Vec<_>) = self
-                .own_snapshots(&reading.value)?
-                .into_iter()
-                .partition(|snapshot| made.contains(&snapshot.id));
-            if own.len() == made.len() {
-                let first = own.iter().map(|snapshot| snapshot.started).min();
-                if twins.iter().all(|twin| Some(twin.started) > first) {
-                    return Ok(own);
-                }
-                tracing::warn!(
-                    twins = listed(&made),
-                    "an older snapshot has this name; deleting those just made"
-                );
-                for id in &made {
-                    this.remove_snapshot(id).await.map_err(|error| error.with_kind(Kind::Unavailable))?;
-                }
-                return Err(Error::unavailable("another controller made it at the same moment; retry"));
-            }
-            if reading.is_newer_than(answered) {
-                return Err(Error::unavailable(format!(
-                    "EC2 made {}, but does not list it; retry",
-                    listed(&made)
-                )));
-            }
-            poll.waiting(format!("EC2 made {}, but does not list it yet; retry", listed(&made))).await?;
-        }
-    }
-
-    fn own_snapshots(&self, snapshots: &[Snapshot]) -> Result<Vec<Snapshot>> {
-        let mut own = Vec::new();
-        for snapshot in snapshots.iter().filter(|snapshot| !self.has_deleted(&snapshot.id)) {
-            match self.config.tagging.owner(&snapshot.tags) {
-                Owner::Us => own.push(snapshot.clone()),
-                Owner::OtherCluster => {}
-                Owner::Unclear(why) => {
-                    return Err(Error::already_exists(format!("{} has that name, but {why}", snapshot.id)));
-                }
-            }
-        }
-        Ok(own)
-    }
-
     /// Sets fast restore and the lock. If EC2 refuses, the snapshot stays, and the retry asks again.
     pub(super) async fn finish_snapshot(
         &self,
@@ -189,19 +88,18 @@ impl Controller {
             let reason = snapshot.state_message.as_deref().unwrap_or("no reason given");
             return Err(Error::internal(format!("{id} has failed in EC2 ({reason}); delete it, and retry")));
         }
-        if self.memory.finished_snapshots.get(id).is_some() {
+        let (zones, lock) = (&parameters.fast_restore_zones, &parameters.lock);
+        if (zones.is_empty() && lock.is_none()) || self.memory.finished_snapshots.get(id).is_some() {
             return Ok(());
         }
         let set = async {
-            if !parameters.fast_restore_zones.is_empty() {
-                self.ec2.enable_fast_restore(id, &parameters.fast_restore_zones).await?;
+            if !zones.is_empty() {
+                self.ec2.enable_fast_restore(id, zones).await?;
             }
-            if let Some(lock) = &parameters.lock {
+            if let Some(lock) = lock {
                 self.ec2.lock_snapshot(id, lock).await?;
-                self.memory.finished_snapshots.set(id.clone(), ());
-            } else if !parameters.fast_restore_zones.is_empty() {
-                self.memory.finished_snapshots.set(id.clone(), ());
             }
+            self.memory.finished_snapshots.set(id.clone(), ());
             Ok::<_, Failure>(())
         };
         let Err(failure) = set.await else { return Ok(()) };

@@ -37,7 +37,7 @@ impl<'a> Caller<'a> {
         check: impl Fn(Result<&T, &Status>),
     ) -> T {
         let mut backoff = Duration::from_millis(500);
-        loop {
+        for _ in 0..100 {
             self.maybe_change_controller().await;
             let is_calm = self.is_calm();
             let reply = self.once(self.replica(), message.clone(), &call).await;
@@ -46,6 +46,11 @@ impl<'a> Caller<'a> {
             }
             match reply {
                 Some(Ok(reply)) => return reply,
+                // These causes outlast the faults: another change under way, and twins for an operator to remove.
+                Some(Err(status))
+                    if ["IncorrectModificationState", "several snapshots"]
+                        .iter()
+                        .any(|cause| status.message().contains(cause)) => {}
                 failed => {
                     assert!(!is_calm, "promise 5: with no fault left, {:?}", failed.and_then(Result::err))
                 }
@@ -53,6 +58,7 @@ impl<'a> Caller<'a> {
             sleep(backoff).await;
             backoff = (backoff * 2).min(Duration::from_secs(16));
         }
+        panic!("a hundred attempts failed");
     }
 
     /// One attempt. `None` if the controller died, or the caller did.

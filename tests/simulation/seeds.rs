@@ -8,12 +8,15 @@ use tokio::runtime::Builder;
 pub fn for_each_seed<F: Future<Output = ()>>(usual: u64, scenario: impl Fn(u64) -> F) {
     let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
     let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(usual), |seed| seed..seed + 1);
-    for seed in seeds {
-        if std::panic::catch_unwind(AssertUnwindSafe(|| simulate(scenario(seed)))).is_err() {
-            let test = std::thread::current().name().unwrap_or_default().to_owned();
-            panic!("replay this with: SEED={seed} cargo test --test simulation {test}");
-        }
-    }
+    let fails =
+        |seed: &u64| std::panic::catch_unwind(AssertUnwindSafe(|| simulate(scenario(*seed)))).is_err();
+    let failed: Vec<_> = seeds.filter(fails).take(8).collect();
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    assert!(
+        failed.is_empty(),
+        "seeds {failed:?} failed; replay with: SEED={} cargo test --test simulation {test}",
+        failed[0]
+    );
 }
 
 /// Runs on a clock that jumps ahead whenever everything is waiting.
