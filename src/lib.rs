@@ -3,10 +3,12 @@
 pub mod cli;
 pub mod controller;
 pub mod csi;
+pub mod diagnosis;
 pub mod ec2;
 pub mod model;
 pub mod node;
 pub mod operations;
 pub mod orchestrator;
 pub mod sandbox;
+pub mod steward;
 pub mod telemetry;

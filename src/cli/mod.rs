@@ -3,13 +3,19 @@
 mod aws;
 mod controller;
 mod demo;
+mod doctor;
+mod explain;
 mod logging;
 mod node;
+mod orchestrator;
 mod pre_stop;
+mod report;
 mod sandbox;
 mod sandbox_control;
 mod serve;
+mod steward;
 mod switch;
+mod volumes;
 
 use std::{ffi::OsString, process::ExitCode};
 
@@ -48,6 +54,14 @@ enum Command {
         #[command(flatten)]
         node: node::NodeArgs,
     },
+    /// Free the pods of Kubernetes nodes whose instances are off
+    Steward(steward::StewardArgs),
+    /// Say why a workload cannot have its volume, and how to fix that
+    Explain(explain::ExplainArgs),
+    /// List volumes by zone, with their holders and claims
+    Volumes(volumes::VolumesArgs),
+    /// Check credentials, permissions, metadata, zones and the node's tools
+    Doctor(doctor::DoctorArgs),
     /// If this Kubernetes node is being drained, wait until its volumes are detached
     PreStopHook(pre_stop::PreStopArgs),
     #[command(name = "metadataLabeler", hide = true)]
@@ -69,6 +83,10 @@ impl Command {
             Self::All { serve, controller, node } => serve::run(serve, Some(controller), Some(node)).await?,
             Self::Controller { serve, controller } => serve::run(serve, Some(controller), None).await?,
             Self::Node { serve, node } => serve::run(serve, None, Some(node)).await?,
+            Self::Steward(args) => steward::run(args).await?,
+            Self::Explain(args) => return explain::run(args).await,
+            Self::Volumes(args) => return volumes::run(args).await,
+            Self::Doctor(args) => return doctor::run(args).await,
             Self::PreStopHook(args) => pre_stop::run(args).await?,
             Self::MetadataLabeler { .. } => anyhow::bail!("the metadata labeler is not supported"),
         }

@@ -108,6 +108,11 @@ impl Ec2 {
         self.list(filter).await
     }
 
+    /// The same for instances.
+    pub async fn list_instances(&self, filter: Option<(&str, &str)>) -> Result<Reading<Vec<Instance>>> {
+        self.list(filter).await
+    }
+
     /// The checks on one volume, which must exist, or on all.
     pub async fn health(&self, id: Option<&VolumeId>) -> Result<Vec<Health>> {
         Ok(self.list(id.map(|id| ("volume-id", id.as_str()))).await?.value)

@@ -5,3 +5,4 @@ pub mod kubernetes;
 pub mod nomad;
 
 pub use binding::{Binding, Step, Unbound};
+pub mod usage;

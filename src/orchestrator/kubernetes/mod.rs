@@ -1,5 +1,11 @@
 //! The Kubernetes API.
 
+mod api;
+pub mod election;
+pub mod events;
+pub mod fencing;
+pub mod lookup;
+mod objects;
 pub mod own_node;
 
 use std::path::Path;

@@ -1,6 +1,7 @@
 //! The Nomad API: volumes, the allocations that claim them, and the clients that could run those.
 
 mod http;
+mod lookup;
 mod registration;
 mod spec;
 
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 pub use http::Nomad;
+pub use lookup::Lookup;
 pub use registration::Registration;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 pub use spec::Spec;

@@ -1,0 +1,74 @@
+//! `zonal-csi steward`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{
+    aws::AwsArgs,
+    logging::LoggingArgs,
+    orchestrator::zone_of_own_node,
+    serve::{DEFAULT_DRIVER_NAME, driver_name, termination},
+};
+use crate::{
+    orchestrator::kubernetes::{self, election::Election, events::Events, fencing::Fencing},
+    steward::Fence,
+    telemetry,
+};
+
+#[derive(Args, Debug)]
+pub struct StewardArgs {
+    /// The plugin whose volumes to look after
+    #[arg(long, default_value = DEFAULT_DRIVER_NAME, value_parser = driver_name, value_name = "NAME")]
+    driver_name: String,
+
+    /// The controller's cluster id
+    #[arg(long, alias = "k8s-tag-cluster-id", value_name = "ID")]
+    cluster_id: Option<String>,
+
+    /// How to reach Kubernetes from outside a pod
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// Where stewards elect their leader [default: the client's own namespace]
+    #[arg(long, env = "POD_NAMESPACE", value_name = "NAMESPACE")]
+    leader_election_namespace: Option<String>,
+
+    /// Serve /healthz here, as host:port or :port
+    #[arg(long, value_name = "ADDRESS")]
+    health_endpoint: Option<String>,
+
+    #[command(flatten)]
+    aws: AwsArgs,
+
+    #[command(flatten)]
+    logging: LoggingArgs,
+}
+
+pub async fn run(args: StewardArgs) -> anyhow::Result<()> {
+    let logging = args.logging.start()?;
+    let terminated = termination()?;
+    let client = kubernetes::client(args.kubeconfig.as_deref()).await?;
+    let ec2 = args.aws.connect_near(zone_of_own_node(args.kubeconfig.as_deref())).await?;
+    if let Some(address) = &args.health_endpoint {
+        telemetry::http::serve_health(address).await?;
+    }
+    let events = Events::new(client.clone());
+    let fence = Fence { cluster: Fencing::new(client.clone(), events, args.driver_name.clone()), ec2 };
+
+    let lease = format!("{}-steward", args.driver_name.to_ascii_lowercase().replace('.', "-"));
+    let mut election = Election::new(client, args.leader_election_namespace.as_deref(), lease, identity());
+    tokio::select! {
+        never = election.lead(|| fence.run()) => match never {},
+        () = terminated => {}
+    }
+    election.resign().await;
+    logging.flush().await;
+    Ok(())
+}
+
+/// The name is for people. The rest tells a restarted container from its predecessor.
+fn identity() -> String {
+    let host = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+    format!("{}_{:08x}", std::env::var("POD_NAME").unwrap_or_else(|_| host()), fastrand::u32(..))
+}

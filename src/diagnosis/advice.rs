@@ -1,0 +1,93 @@
+//! The commands that `explain` suggests. People paste them, so every name in one is quoted.
+
+use crate::{
+    model::{InstanceId, VolumeId},
+    orchestrator::usage::{ClaimName, Node},
+};
+
+pub fn on_instance(verb: &str, instance: &InstanceId) -> String {
+    format!("aws ec2 {verb}-instances --instance-ids {instance}")
+}
+
+pub fn detach(volume: &VolumeId, instance: &InstanceId) -> String {
+    format!("aws ec2 detach-volume --volume-id {volume} --instance-id {instance}")
+}
+
+/// `zonal-csi move`, up to its options.
+pub fn move_of(volume: &VolumeId, claim: Option<&ClaimName>) -> String {
+    match claim {
+        None => format!("zonal-csi move {volume}"),
+        Some(claim @ ClaimName::Kubernetes { .. }) => {
+            format!("zonal-csi move --pvc {}", word(&claim.to_string()))
+        }
+        Some(ClaimName::Nomad { namespace, id }) => {
+            format!("{}zonal-csi move --nomad-volume {}", in_namespace(namespace), word(id))
+        }
+    }
+}
+
+pub fn describe(claim: &ClaimName) -> String {
+    match claim {
+        ClaimName::Kubernetes { namespace, name } => {
+            format!("kubectl describe pvc -n {} {}", word(namespace), word(name))
+        }
+        ClaimName::Nomad { namespace, id } => {
+            format!("{}nomad volume status {}", in_namespace(namespace), word(id))
+        }
+    }
+}
+
+pub fn uncordon(claim: &ClaimName, node: &Node) -> String {
+    match claim {
+        ClaimName::Kubernetes { .. } => format!("kubectl uncordon {}", word(&node.id)),
+        ClaimName::Nomad { .. } => format!("nomad node eligibility -enable {}", word(&node.id)),
+    }
+}
+
+pub fn cordon(claim: &ClaimName, node: &Node) -> String {
+    match claim {
+        ClaimName::Kubernetes { .. } => format!("kubectl cordon {}", word(&node.id)),
+        ClaimName::Nomad { .. } => format!("nomad node eligibility -disable {}", word(&node.id)),
+    }
+}
+
+/// Tells the orchestrator that a node, whose machine is off, has let go of the volume.
+pub fn release(claim: &ClaimName, node: &Node) -> String {
+    match claim {
+        ClaimName::Kubernetes { .. } => {
+            format!(
+                "kubectl taint node {} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute",
+                word(&node.id)
+            )
+        }
+        ClaimName::Nomad { namespace, id } => {
+            format!("{}nomad volume detach {} {}", in_namespace(namespace), word(id), word(&node.id))
+        }
+    }
+}
+
+fn in_namespace(namespace: &str) -> String {
+    if namespace == "default" { String::new() } else { format!("NOMAD_NAMESPACE={} ", word(namespace)) }
+}
+
+fn word(text: &str) -> String {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_any_name_as_one_word() {
+        for name in ["data", "data[0]", "it's; echo $(id) `id`", "", "a b\n*"] {
+            let script = format!("printf '<%s>' {}", word(name));
+            let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("<{name}>"));
+        }
+    }
+}

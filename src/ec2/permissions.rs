@@ -1,0 +1,134 @@
+//! Asks EC2, by dry runs, which of the driver's calls these credentials may make.
+
+use aws_sdk_ec2::types as sdk;
+
+use super::{Class, Ec2, Failure, Retry, convert};
+use crate::model::{InstanceId, Map, SnapshotId, Volume, Zone, tags};
+
+#[derive(Clone, Debug)]
+pub enum Permission {
+    Allowed,
+    Denied,
+    /// The text says why the question could not be put, or what EC2 said instead of yes or no.
+    Untested(String),
+}
+
+/// What the dry runs name. Policies test resources' tags, so only real ones give a true answer.
+pub struct Subjects {
+    pub zone: Option<Zone>,
+    pub volume: Option<Volume>,
+    pub instance: Option<InstanceId>,
+    pub snapshot: Option<SnapshotId>,
+    /// The tags that the controller would give a new volume and a new snapshot.
+    pub volume_tags: Map,
+    pub snapshot_tags: Map,
+}
+
+type Answers = Vec<(&'static str, Permission)>;
+
+/// Every call here goes through this, so none can lack the flag.
+macro_rules! dry_run {
+    ($ec2:expr, $action:literal, $call:expr) => {
+        ($action, permission($ec2.call($action, Retry::IfThrottled, || $call.dry_run(true).send()).await))
+    };
+    ($ec2:expr, $action:literal, $subject:pat = $given:expr, $lacking:literal, $call:expr) => {
+        match $given {
+            $subject => dry_run!($ec2, $action, $call),
+            _ => ($action, Permission::Untested(concat!("there is no ", $lacking, " to try on").to_owned())),
+        }
+    };
+}
+
+impl Ec2 {
+    pub async fn read_permissions(&self) -> Answers {
+        let sdk = self.sdk();
+        vec![
+            dry_run!(self, "DescribeAvailabilityZones", sdk.describe_availability_zones()),
+            dry_run!(self, "DescribeInstances", sdk.describe_instances().max_results(5)),
+            dry_run!(self, "DescribeInstanceTypes", sdk.describe_instance_types().max_results(5)),
+            dry_run!(self, "DescribeSnapshots", sdk.describe_snapshots().owner_ids("self").max_results(5)),
+            dry_run!(self, "DescribeVolumes", sdk.describe_volumes().max_results(5)),
+            dry_run!(
+                self,
+                "DescribeVolumesModifications",
+                sdk.describe_volumes_modifications().max_results(5)
+            ),
+            dry_run!(self, "DescribeVolumeStatus", sdk.describe_volume_status().max_results(5)),
+        ]
+    }
+
+    /// `None` unless a read shows first that this endpoint honours dry runs: a stand-in for EC2 may not.
+    pub async fn write_permissions(&self, subjects: &Subjects) -> Option<Answers> {
+        let (_, read) = dry_run!(self, "DescribeVolumes", self.sdk().describe_volumes().max_results(5));
+        if !matches!(read, Permission::Allowed) {
+            return None;
+        }
+        let mut answers = Box::pin(self.volume_permissions(subjects)).await;
+        answers.extend(Box::pin(self.snapshot_permissions(subjects)).await);
+        Some(answers)
+    }
+
+    async fn volume_permissions(&self, subjects: &Subjects) -> Answers {
+        let sdk = self.sdk();
+        let tags = || convert::tag_specification(sdk::ResourceType::Volume, &subjects.volume_tags);
+        let volume = subjects.volume.as_ref().map(|volume| volume.id.as_str());
+        let size = subjects.volume.as_ref().map(|volume| convert::int(volume.shape.size_gib));
+        let pair = volume.zip(subjects.instance.as_ref().map(InstanceId::as_str));
+        let create = || sdk.create_volume().size(1).volume_type(sdk::VolumeType::Gp3);
+        let tag = || sdk::Tag::builder().key(tags::MOVING).value("dry-run").build();
+        vec![
+            dry_run! { self, "CreateVolume", Some(zone) = &subjects.zone, "zone",
+                create().availability_zone(zone.as_str()).set_tag_specifications(tags())
+            },
+            dry_run! { self, "AttachVolume", Some((id, instance)) = pair, "volume and instance",
+                sdk.attach_volume().volume_id(id).instance_id(instance).device("/dev/xvddx")
+            },
+            dry_run! { self, "DetachVolume", Some((id, instance)) = pair, "volume and instance",
+                sdk.detach_volume().volume_id(id).instance_id(instance)
+            },
+            dry_run!(self, "DeleteVolume", Some(id) = volume, "volume", sdk.delete_volume().volume_id(id)),
+            dry_run! { self, "ModifyVolume", Some(id) = volume, "volume",
+                sdk.modify_volume().volume_id(id).set_size(size)
+            },
+            dry_run! { self, "CopyVolumes", Some(id) = volume, "volume",
+                sdk.copy_volumes().source_volume_id(id).set_tag_specifications(tags())
+            },
+            dry_run!(
+                self,
+                "CreateTags",
+                Some(id) = volume,
+                "volume",
+                sdk.create_tags().resources(id).tags(tag())
+            ),
+            dry_run!(
+                self,
+                "DeleteTags",
+                Some(id) = volume,
+                "volume",
+                sdk.delete_tags().resources(id).tags(tag())
+            ),
+        ]
+    }
+
+    async fn snapshot_permissions(&self, subjects: &Subjects) -> Answers {
+        let sdk = self.sdk();
+        let tags = || convert::tag_specification(sdk::ResourceType::Snapshot, &subjects.snapshot_tags);
+        vec![
+            dry_run! { self, "CreateSnapshot", Some(volume) = &subjects.volume, "volume",
+                sdk.create_snapshot().volume_id(volume.id.as_str()).set_tag_specifications(tags())
+            },
+            dry_run! { self, "DeleteSnapshot", Some(id) = &subjects.snapshot, "snapshot",
+                sdk.delete_snapshot().snapshot_id(id.as_str())
+            },
+        ]
+    }
+}
+
+fn permission<T>(outcome: Result<T, Failure>) -> Permission {
+    match outcome {
+        Err(failure) if failure.is("DryRunOperation") => Permission::Allowed,
+        Err(failure) if failure.class == Class::Denied => Permission::Denied,
+        Err(failure) => Permission::Untested(format!("EC2 answered {}", failure.code)),
+        Ok(_) => Permission::Untested("the endpoint ignores dry runs".to_owned()),
+    }
+}

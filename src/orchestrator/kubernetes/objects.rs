@@ -1,0 +1,49 @@
+//! Facts read off Kubernetes objects. Nothing here does I/O.
+
+use k8s_openapi::api::{
+    core::v1::{Node, PersistentVolume, Pod, Taint},
+    storage::v1::{CSINode, CSINodeDriver},
+};
+use kube::ResourceExt;
+
+use crate::model::InstanceId;
+
+/// The driver to which Kubernetes hands in-tree `awsElasticBlockStore` volumes.
+const IN_TREE_DRIVER: &str = "ebs.csi.aws.com";
+
+pub(super) fn taints(node: &Node) -> &[Taint] {
+    node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
+}
+
+/// The end of `aws:///us-east-1a/i-0123abcd`.
+pub(super) fn provider_instance(node: &Node) -> Option<InstanceId> {
+    node.spec.as_ref()?.provider_id.as_ref()?.strip_prefix("aws://")?.rsplit('/').next()?.parse().ok()
+}
+
+pub(super) fn registration<'a>(csi_node: &'a CSINode, driver: &str) -> Option<&'a CSINodeDriver> {
+    csi_node.spec.drivers.iter().find(|entry| entry.name == driver)
+}
+
+pub(super) fn driver_of(volume: &PersistentVolume) -> Option<&str> {
+    let spec = volume.spec.as_ref()?;
+    let in_tree = spec.aws_elastic_block_store.as_ref().map(|_| IN_TREE_DRIVER);
+    spec.csi.as_ref().map(|csi| csi.driver.as_str()).or(in_tree)
+}
+
+/// The names of a pod's claims, those of its ephemeral volumes included.
+pub(super) fn claims(pod: &Pod) -> Vec<String> {
+    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    volumes
+        .filter_map(|volume| match &volume.persistent_volume_claim {
+            Some(claim) => Some(claim.claim_name.clone()),
+            None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name)),
+        })
+        .collect()
+}
+
+/// Whether a pod has finished, and is kept only as a record. One that is being deleted is not: a
+/// StatefulSet waits for it to go.
+pub(super) fn has_ended(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    matches!(phase, Some("Succeeded" | "Failed")) && pod.metadata.deletion_timestamp.is_none()
+}

@@ -1,0 +1,103 @@
+//! What `explain` and `volumes` read from Nomad. Nothing here writes.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use reqwest::Method;
+use serde::Deserialize;
+
+use super::{Allocation, Node, Nomad};
+use crate::{
+    model::{Error, Result, quoted},
+    orchestrator::usage::{self, ClaimName, Registration, Usage, Workload},
+};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Listed {
+    #[serde(rename = "ID")]
+    id: String,
+    namespace: String,
+    #[serde(rename = "ExternalID")]
+    external_id: String,
+    #[serde(rename = "PluginID")]
+    plugin_id: String,
+}
+
+/// Nomad as the environment sets it up, to be asked about any namespace.
+pub struct Lookup {
+    everywhere: Nomad,
+}
+
+impl Lookup {
+    pub fn from_env() -> Result<Self> {
+        Ok(Self { everywhere: in_namespace("*")? })
+    }
+
+    /// The EBS volumes of every namespace that the token may list.
+    pub async fn registrations(&self) -> Result<Vec<Registration>> {
+        let registration = |Listed { id, namespace, external_id, .. }| {
+            let claim = Some(ClaimName::Nomad { namespace, id });
+            Some(Registration { volume: external_id.parse().ok()?, claim, is_released: false })
+        };
+        Ok(self.volumes(&[]).await?.into_iter().filter_map(registration).collect())
+    }
+
+    pub async fn usage(&self, namespace: &str, id: &str) -> Result<Usage> {
+        let volume = in_namespace(namespace)?.volume(id).await?.ok_or_else(|| {
+            let (id, namespace) = (quoted(id), quoted(namespace));
+            Error::not_found(format!(
+                "Nomad has no volume {id} in namespace {namespace}; see nomad volume status"
+            ))
+        })?;
+        let is_other = |it: &Listed| it.plugin_id == volume.plugin_id && it.external_id != volume.external_id;
+        let describe = async |node: Node| {
+            let claimed = self.volumes(&[("node_id", &node.id)]).await?;
+            Ok::<_, Error>(usage::Node {
+                instance: node.instance.parse().ok(),
+                is_ready: node.status == "ready" && node.is_plugin_healthy,
+                is_cordoned: !node.is_eligible,
+                other_volumes: claimed.into_iter().filter(is_other).count(),
+                limit: usize::try_from(node.max_volumes).ok().filter(|limit| *limit > 0),
+                zone: node.zone,
+                name: node.name,
+                id: node.id,
+            })
+        };
+        let nodes = self.everywhere.nodes(&volume.plugin_id).await?;
+        Ok(Usage {
+            claim: ClaimName::Nomad { namespace: namespace.to_owned(), id: id.to_owned() },
+            volume: Some(
+                volume.external_id.parse().map_err(|error: Error| error.context("it is not on EBS"))?,
+            ),
+            workloads: volume.allocations.iter().filter_map(workload).collect(),
+            nodes: stream::iter(nodes).map(describe).buffered(8).try_collect().await?,
+            transfers: Vec::new(),
+            resize: None,
+            lacks_controller: volume.controllers_healthy == 0,
+        })
+    }
+
+    async fn volumes(&self, selection: &[(&str, &str)]) -> Result<Vec<Listed>> {
+        let request =
+            self.everywhere.request(Method::GET, &["volumes"]).query(&[("type", "csi")]).query(selection);
+        let body = self.everywhere.send("list the volumes", request).await?;
+        serde_json::from_slice(&body).map(Option::unwrap_or_default).map_err(|error| {
+            Error::internal(format!("could not list the volumes: the reply is not Nomad's ({error})"))
+        })
+    }
+}
+
+fn in_namespace(namespace: &str) -> Result<Nomad> {
+    Nomad::from_variables(|name| match name {
+        "NOMAD_NAMESPACE" => Some(namespace.to_owned()),
+        _ => std::env::var(name).ok(),
+    })
+}
+
+fn workload(allocation: &Allocation) -> Option<Workload> {
+    let status = allocation.client_status.as_str();
+    matches!(status, "pending" | "running" | "unknown").then(|| Workload {
+        name: format!("allocation {}", allocation.name),
+        node: Some(allocation.node_name.clone()),
+        has_started: status != "pending",
+    })
+}

@@ -1,0 +1,102 @@
+//! What an orchestrator knows of a volume, in words that suit both Kubernetes and Nomad.
+
+use jiff::Timestamp;
+
+use crate::model::{InstanceId, VolumeId, Zone};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ClaimName {
+    Kubernetes { namespace: String, name: String },
+    Nomad { namespace: String, id: String },
+}
+
+impl std::fmt::Display for ClaimName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (Self::Kubernetes { namespace, name } | Self::Nomad { namespace, id: name }) = self;
+        write!(f, "{namespace}/{name}")
+    }
+}
+
+/// A PersistentVolume, or a volume registered with Nomad.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Registration {
+    pub volume: VolumeId,
+    /// `None` if it has never been claimed, or its claim has been deleted.
+    pub claim: Option<ClaimName>,
+    /// Its claim has been deleted, and nothing will take it up.
+    pub is_released: bool,
+}
+
+/// A claim, and all that bears on whether its workloads can have its volume.
+#[derive(Clone, Debug)]
+pub struct Usage {
+    pub claim: ClaimName,
+    /// `None` while it is not bound.
+    pub volume: Option<VolumeId>,
+    pub workloads: Vec<Workload>,
+    /// The nodes on which the volume's driver runs.
+    pub nodes: Vec<Node>,
+    pub transfers: Vec<Transfer>,
+    pub resize: Option<Resize>,
+    /// The orchestrator knows that no controller plugin is healthy.
+    pub lacks_controller: bool,
+}
+
+/// A pod or an allocation that has not ended.
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: String,
+    /// `None` until it is placed.
+    pub node: Option<String>,
+    pub has_started: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: String,
+    /// What the orchestrator's commands call it.
+    pub id: String,
+    pub instance: Option<InstanceId>,
+    pub zone: Option<Zone>,
+    pub is_ready: bool,
+    pub is_cordoned: bool,
+    /// How many of the driver's volumes it has, besides this one, and how many it takes.
+    pub other_volumes: usize,
+    pub limit: Option<usize>,
+}
+
+/// An attach or a detach that the orchestrator has asked for and not seen done.
+#[derive(Clone, Debug)]
+pub struct Transfer {
+    pub node: String,
+    pub is_detach: bool,
+    pub since: Option<Timestamp>,
+    pub error: Option<String>,
+}
+
+/// A size that has been asked for, and that the workload does not have yet.
+#[derive(Clone, Debug)]
+pub struct Resize {
+    pub bytes: u64,
+    pub error: Option<String>,
+}
+
+impl Node {
+    pub fn is_full(&self) -> bool {
+        self.limit.is_some_and(|limit| self.other_volumes >= limit)
+    }
+
+    pub fn takes_workloads(&self) -> bool {
+        self.is_ready && !self.is_cordoned
+    }
+}
+
+impl Usage {
+    pub fn node_on(&self, instance: &InstanceId) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.instance.as_ref() == Some(instance))
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = &Workload> {
+        self.workloads.iter().filter(|workload| !workload.has_started)
+    }
+}

@@ -1,0 +1,57 @@
+//! The cluster as fencing sees it, so that a simulation can stand in for the API server.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    model::Result,
+    orchestrator::kubernetes::{
+        events::Notice,
+        fencing::{Fencing, Heartbeat, Node, Pod},
+    },
+};
+
+/// Each method is as [`Fencing`]'s of the same name. Unlike EC2's, these reads are never stale.
+pub trait Cluster: Clone + Send + Sync + 'static {
+    fn heartbeats(&self) -> impl Future<Output = Result<BTreeMap<String, Heartbeat>>> + Send;
+    fn fenced_nodes(&self) -> impl Future<Output = Result<Vec<String>>> + Send;
+    fn node(&self, name: &str) -> impl Future<Output = Result<Option<Node>>> + Send;
+    fn pods(&self, node: &str) -> impl Future<Output = Result<Vec<Pod>>> + Send;
+    fn attachments(&self, node: &str) -> impl Future<Output = Result<usize>> + Send;
+    fn set_fenced(&self, node: &Node, is_fenced: bool) -> impl Future<Output = Result<()>> + Send;
+    fn force_delete(&self, pod: &Pod) -> impl Future<Output = Result<()>> + Send;
+    fn report(&self, node: &Node, notice: Notice) -> impl Future<Output = ()> + Send;
+}
+
+impl Cluster for Fencing {
+    async fn heartbeats(&self) -> Result<BTreeMap<String, Heartbeat>> {
+        self.heartbeats().await
+    }
+
+    async fn fenced_nodes(&self) -> Result<Vec<String>> {
+        self.fenced_nodes().await
+    }
+
+    async fn node(&self, name: &str) -> Result<Option<Node>> {
+        self.node(name).await
+    }
+
+    async fn pods(&self, node: &str) -> Result<Vec<Pod>> {
+        self.pods(node).await
+    }
+
+    async fn attachments(&self, node: &str) -> Result<usize> {
+        self.attachments(node).await
+    }
+
+    async fn set_fenced(&self, node: &Node, is_fenced: bool) -> Result<()> {
+        self.set_fenced(node, is_fenced).await
+    }
+
+    async fn force_delete(&self, pod: &Pod) -> Result<()> {
+        self.force_delete(pod).await
+    }
+
+    async fn report(&self, node: &Node, notice: Notice) {
+        self.report(node, notice).await;
+    }
+}
