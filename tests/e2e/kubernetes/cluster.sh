@@ -1,0 +1,140 @@
+# shellcheck shell=bash
+# Kubernetes: a control plane of plain processes in the rig, and a kubelet on each machine.
+
+CONFIG=$E2E/kubernetes/config
+# The API server listens on the `kubernetes` Service's own address, so pods need no kube-proxy.
+API_ADDRESS=10.96.0.1
+
+cluster_prepare() { make_images; }
+
+make_credentials() {
+  local token
+  token=$(openssl rand -hex 16)
+  (
+    umask 077
+    openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=kubernetes -addext "subjectAltName=IP:$API_ADDRESS" \
+      -keyout "$RIG/api.key" -out "$RIG/api.crt" 2>/dev/null
+    echo "$token,admin,admin,system:masters" >"$RIG/tokens.csv"
+  )
+  kubectl config set-cluster rig --server "https://$API_ADDRESS" --certificate-authority "$RIG/api.crt"
+  kubectl config set-credentials admin --token "$token"
+  kubectl config set-context rig --cluster rig --user admin
+  kubectl config use-context rig
+}
+
+start_control_plane() {
+  make_credentials >/dev/null
+  ip address add "$API_ADDRESS/32" dev rig
+  # In memory, so that a busy disk does not stall the cluster.
+  mkdir "$RIG/etcd"
+  mount -t tmpfs -o mode=700 tmpfs "$RIG/etcd"
+  daemon etcd etcd --data-dir "$RIG/etcd" --listen-client-urls http://127.0.0.1:2379 \
+    --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
+  daemon kube-apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 \
+    --advertise-address "$RIG_ADDRESS" --secure-port 443 --service-cluster-ip-range "$API_ADDRESS/24" \
+    --tls-cert-file "$RIG/api.crt" --tls-private-key-file "$RIG/api.key" \
+    --token-auth-file "$RIG/tokens.csv" --authorization-mode RBAC \
+    --service-account-issuer https://kubernetes.default.svc \
+    --service-account-key-file "$RIG/api.key" --service-account-signing-key-file "$RIG/api.key" \
+    --audit-policy-file "$CONFIG/audit.yaml" --audit-log-path "$RIG/logs/audit.json" \
+    --allow-privileged --kubelet-preferred-address-types InternalIP \
+    --feature-gates SizeBasedListCostEstimate=false # It needs a newer etcd.
+  eventually kubectl get --raw /readyz
+  daemon kube-controller-manager kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false \
+    --secure-port 0 --root-ca-file "$RIG/api.crt" --service-account-private-key-file "$RIG/api.key" \
+    --flex-volume-plugin-dir "$RIG/volume-plugins"
+  daemon kube-scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
+}
+
+start_snapshot_controller() {
+  cat "$XDG_CACHE_HOME"/zonal-csi/snapshot-crds/snapshot.storage.*.yaml | kubectl create -f - >/dev/null
+  eventually kubectl get volumesnapshots,volumesnapshotcontents,volumesnapshotclasses
+  daemon snapshot-controller snapshot-controller --kubeconfig "$KUBECONFIG" --retry-interval-max 5s
+}
+
+# The provider id and labels are those that a cloud controller would set.
+start_kubelet() {
+  local n=$1 zone
+  zone=$(machine_zone "$n")
+  machine_daemon "$n" kubelet kubelet --config "$CONFIG/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
+    --node-ip "$(machine_address "$n")" --provider-id "aws:///$zone/$(machine_instance "$n")" \
+    --node-labels "topology.kubernetes.io/region=us-east-1,topology.kubernetes.io/zone=$zone"
+}
+
+# Boots machine N and joins it to the cluster, for the first time or after machine_stop.
+node_start() {
+  local n=$1
+  machine_start "$n"
+  on_machine "$n" install -D "$CONFIG/pods.conflist" /run/cni/pods.conflist
+  machine_daemon "$n" containerd containerd --config "$CONFIG/containerd.toml"
+  [[ -d $RIG/machines/$n/lib/kubelet ]] || load_images "$n"
+  start_kubelet "$n"
+}
+
+# install_chart [HELM OPTION]...: installs or upgrades, and waits for the driver.
+# shellcheck disable=SC2120 # scenarios pass options
+install_chart() {
+  helm upgrade --install zonal-csi "$REPO/deploy/chart" --namespace kube-system --reset-values \
+    --values "$E2E/kubernetes/overlay.yaml" "$@" >/dev/null
+  if (($#)); then touch "$RIG/chart-changed"; else rm -f "$RIG/chart-changed"; fi
+  eventually driver_is_ready
+}
+
+driver_is_ready() {
+  kubectl -n kube-system rollout status --timeout 5s deployment/zonal-csi-controller &&
+    kubectl -n kube-system rollout status --timeout 5s daemonset/zonal-csi-node &&
+    prints "${#ZONES[@]}" query csinodes '[.items[].spec.drivers[]? | select(.allocatable.count > 0)] | length' &&
+    prints '' query nodes '.items[].spec.taints[]?.key'
+}
+
+cluster_start() {
+  local n booting=()
+  start_control_plane
+  step "the API server is up"
+  for n in $(machines); do
+    node_start "$n" &
+    booting+=($!)
+  done
+  start_snapshot_controller
+  for n in "${booting[@]}"; do wait "$n"; done
+  rm -r "$RIG/images"
+  eventually prints "${#ZONES[@]}" query nodes \
+    '[.items[].status.conditions[] | select(.type == "Ready" and .status == "True")] | length'
+  step "the nodes are ready"
+  install_chart
+  step "the chart is installed"
+}
+
+refused_requests() {
+  jq -r 'select(.responseStatus.code == 403) | "\(.user.username) \(.verb) \(.requestURI)"' "$RIG/logs/audit.json" | sort -u
+}
+
+cluster_reset() {
+  local n
+  for n in $(machines); do
+    if machine_is_up "$n"; then
+      machine_reconnect "$n"
+    else
+      sandbox instance start "$(machine_instance "$n")" >/dev/null
+      node_start "$n"
+    fi
+    kubectl uncordon "node-$n" >/dev/null
+  done
+  kubectl delete statefulsets,pods,volumesnapshots,pvc --all --wait=false >/dev/null
+  kubectl delete storageclasses --selector e2e >/dev/null
+  eventually prints '' kubectl get pods,pvc,pv,volumeattachments,volumesnapshotcontents -o name
+  kubectl delete --raw /api/v1/namespaces/default/events >/dev/null
+  if [[ -e $RIG/chart-changed ]]; then install_chart; else eventually driver_is_ready; fi
+  prints '' refused_requests
+}
+
+cluster_report() {
+  local pod
+  kubectl get nodes,pods,pvc,pv,volumeattachments --all-namespaces -o wide
+  kubectl get events --all-namespaces --sort-by .lastTimestamp | tail -n 40
+  for pod in $(kubectl -n kube-system get pods -o name); do
+    echo "== $pod"
+    kubectl -n kube-system logs "$pod" --all-containers --prefix --tail 15
+  done
+  tail -n 8 "$RIG"/logs/{sandbox,kube-apiserver,*kubelet}.log | cut -c1-400
+}

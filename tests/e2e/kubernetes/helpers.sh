@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# What scenarios say to Kubernetes. A workload is named as its pod (db-0), and its claim is
+# data-POD. Nodes are given by their machine's number.
+
+# query RESOURCE FILTER
+query() { kubectl get "$1" -o json | jq -r "$2"; }
+
+in_workload() { kubectl exec "$1" -- "${@:2}"; }
+
+# start_writer NAME [FILTER]: applies writer.yaml under that name, changed by the jq FILTER. In it,
+# `pod` and `claim` are the two specs, and in_zone("a") keeps the pods to a zone.
+start_writer() {
+  sed "s/NAME/$1/" "$E2E/kubernetes/writer.yaml" | kubectl create --dry-run=client -o json -f - | jq '
+    def pod: .spec.template.spec;
+    def claim: .spec.volumeClaimTemplates[0].spec;
+    def in_zone($letter): pod.nodeSelector["topology.kubernetes.io/zone"] = "us-east-1" + $letter;
+    '"${2:-.}" | kubectl create -f - >/dev/null
+}
+
+# Like start_writer, but the first pod runs in zone a with only its volume to keep it there.
+start_in_zone_a() {
+  kubectl cordon node-2 >/dev/null
+  start_writer "$@"
+  eventually prints Bound query "pvc/data-$1-0" .status.phase
+  kubectl uncordon node-2 >/dev/null
+}
+
+# make_class NAME FILTER: the chart's default StorageClass, changed by the jq FILTER.
+make_class() {
+  query storageclass/zonal-gp3 ".metadata = {name: \"$1\", labels: {e2e: \"\"}} | $2" | kubectl create -f - >/dev/null
+}
+
+# Prints the number of the machine that POD is on.
+machine_of() { query "pod/$1" '.spec.nodeName // empty | ltrimstr("node-")'; }
+
+# Prints the EBS volume behind POD's claim.
+volume_of() { query "pv/$(query "pvc/data-$1" .spec.volumeName)" .spec.csi.volumeHandle; }
+
+# The other node of zone a.
+spare_for() { echo $((4 - $1)); }
+
+events_of() { kubectl get events --field-selector "involvedObject.name=$1" -o jsonpath='{.items[*].message}'; }
+
+drain() {
+  kubectl drain "node-$1" --ignore-daemonsets --delete-emptydir-data --timeout "${PATIENCE}s" >/dev/null 2>&1 ||
+    fail "node-$1 did not drain"
+}
+
+resize() {
+  kubectl patch pvc "data-$1" --patch "{\"spec\": {\"resources\": {\"requests\": {\"storage\": \"$2\"}}}}" >/dev/null
+}
+
+# Changes whenever the pod is replaced or its container restarts.
+incarnation() { query "pod/$1" '.status.containerStatuses[0].containerID'; }

@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# The sandbox, which stands in for the AWS region, and assertions on what is true in it.
+
+# sandbox SUBCOMMAND...
+sandbox() { zonal-csi sandbox "$@" --dir "$RIG/region"; }
+
+# region FILTER: applies a jq filter to the region's true state.
+region() { sandbox state | jq -r "$1"; }
+
+# Lets the machines reach the loopback endpoint URL through the socket $RIG/links/NAME.
+share_endpoint() {
+  local address=${2#http://}
+  daemon links socat "UNIX-LISTEN:$RIG/links/$1,fork" "TCP:${address%/},nodelay"
+}
+
+region_start() {
+  local n letters
+  letters=$(IFS=, && echo "${ZONES[*]}")
+  daemon sandbox zonal-csi sandbox --dir "$RIG/region" --node-zones "$letters" --no-driver --read-lag 1s
+  eventually test -s "$RIG/region/env" -a -s "$RIG/region/nodes/${#ZONES[@]}/env"
+  rig_environment
+  share_endpoint ec2 "$AWS_ENDPOINT_URL_EC2"
+  for n in $(machines); do
+    share_endpoint "metadata-$n" "$(machine_variable "$n" AWS_EC2_METADATA_SERVICE_ENDPOINT)"
+  done
+}
+
+# refuse ACTION CODE: EC2 fails that action until `sandbox clear`.
+refuse() { sandbox fault error "$1" "$2"; }
+
+# volume ID FILTER
+volume() { region "first(.volumes[] | select(.id == \"$1\")) // error(\"no volume '$1'\") | $2"; }
+
+zone_of() { volume "$1" .zone; }
+size_of() { volume "$1" .size_gib; }
+attachment_state() { volume "$1" '.attachments[].state'; }
+volume_count() { region '.volumes | length'; }
+
+# is_attached_to VOLUME N: to machine N, and to no other.
+is_attached_to() {
+  prints "$(machine_instance "$2") attached" volume "$1" '.attachments[] | "\(.instance_id) \(.state)"'
+}
+
+# Prints machine N's mounts of volumes, and of their devices.
+volume_mounts() {
+  on_machine "$1" findmnt --raw --noheadings --output SOURCE,TARGET | awk '$1 ~ /\/loop[0-9]/ && $2 ~ "^/var/lib/"'
+}
+
+holds_nothing() {
+  prints '' region ".volumes[] | select(.attachments[].instance_id == \"$(machine_instance "$1")\") | .id" &&
+    prints '' volume_mounts "$1"
+}
+
+nothing_is_left() {
+  local n
+  for n in $(machines); do holds_nothing "$n" || return; done
+  prints '' region '.volumes[].id, .snapshots[].id' && prints '' rig_loop_devices
+}

@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# The workload, a busybox that runs ./writer, and assertions on what it reads.
+# Each suite supplies `in_workload NAME COMMAND...`.
+
+make_workload_tree() {
+  local applet
+  mkdir -p "$1/bin"
+  cp /bin/busybox "$E2E/lib/writer" "$1/bin/"
+  for applet in $(/bin/busybox --list); do
+    [[ $applet == busybox ]] || ln -s busybox "$1/bin/$applet"
+  done
+}
+
+# Prints "IDENTITY COUNT": which data the workload has, and how many writes it knows to be on disk.
+acknowledged() { in_workload "$1" cat /tmp/acknowledged; }
+
+is_writing() { mentions '^[0-9a-f]{32} [0-9]+$' acknowledged "$1"; }
+
+# Waits until the workload writes, and prints a checkpoint to give to has_data.
+checkpoint() {
+  local mark
+  eventually is_writing "$1" && mark=$(acknowledged "$1") && echo "$mark"
+}
+
+# has_data NAME CHECKPOINT: the workload reads every write up to the checkpoint, and has added more.
+has_data() {
+  local identity=${2% *} count=${2#* }
+  prints "$identity" in_workload "$1" cat /data/identity &&
+    exceeds "$count" in_workload "$1" writer verify
+}
+
+# Writes random bytes and prints their checksum.
+write_blob() {
+  in_workload "$1" dd if=/dev/urandom of=/data/blob bs=1M count=4 conv=fsync status=none && blob_checksum "$1"
+}
+
+blob_checksum() { in_workload "$1" sha256sum /data/blob; }
+
+# Prints the size in MiB of the workload's filesystem.
+filesystem_size() { in_workload "$1" df -Pm /data | awk 'NR == 2 { print $2 }'; }
+
+# Allocates without writing, which spares the host's disk.
+allocate() { in_workload "$1" fallocate -l "$3" "/data/$2"; }
+
+# Leaves the writer no room at all.
+fill_disk() {
+  local free
+  free=$(in_workload "$1" df -Pm /data | awk 'NR == 2 { print $4 }')
+  allocate "$1" filler "$((free - 16))M"
+  mentions 'No space left' in_workload "$1" dd if=/dev/zero of=/data/rest bs=64k count=4096 conv=fsync
+}
