@@ -1,5 +1,6 @@
 //! The gRPC edge: requests become `model` types here, and errors become status codes.
 
+mod authority;
 mod controller;
 mod controller_request;
 mod group_controller;

@@ -11,11 +11,12 @@ use std::{
     time::Duration,
 };
 
+use futures::TryStreamExt;
 use tokio::{net::UnixListener, sync::Notify, time::sleep};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{Request, Response, Status, transport::Server};
 
-use super::socket;
+use super::{authority, socket};
 
 pub mod pb {
     #![allow(clippy::all, clippy::pedantic)]
@@ -61,6 +62,7 @@ impl Registration {
     async fn serve(&self, listener: UnixListener) {
         let file = SocketFile { identity: identity(&self.path), path: &self.path };
         let service = pb::registration_server::RegistrationServer::new(self.clone());
+        let incoming = UnixListenerStream::new(listener).map_ok(authority::mended);
         let removed = async {
             while file.is_ours() {
                 sleep(CHECK_INTERVAL).await;
@@ -71,7 +73,7 @@ impl Registration {
             sleep(PAUSE_AFTER_REFUSAL).await;
         };
         tokio::select! {
-            outcome = Server::builder().serve_with_incoming(service, UnixListenerStream::new(listener)) => {
+            outcome = Server::builder().serve_with_incoming(service, incoming) => {
                 tracing::warn!(?outcome, "the registration socket closed");
                 sleep(PAUSE_AFTER_REFUSAL).await;
             }

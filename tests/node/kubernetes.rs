@@ -1,6 +1,11 @@
 //! The plugin's life on a Kubernetes node: registration, the start-up taint and drains.
 
-use std::{fs, os::unix::net::UnixStream, process::Stdio};
+use std::{
+    fs,
+    io::{Read, Write},
+    os::unix::net::UnixStream,
+    process::Stdio,
+};
 
 use serde_json::json;
 use zonal_csi::csi::{
@@ -62,6 +67,51 @@ fn the_plugin_stays_registered_through_restarts_removals_and_refusals() {
     plugin.terminate();
     plugin.assert_exits();
     assert!(!path.exists());
+}
+
+#[test]
+fn a_kubelet_that_sends_the_socket_path_as_its_authority_is_answered() {
+    const DATA: u8 = 0;
+    const HEADERS: u8 = 1;
+    const RESET: u8 = 3;
+    const SETTINGS: u8 = 4;
+    let machine = Machine::new();
+    let path = machine.path("registry/zonal.ebs.csi-reg.sock");
+    let directory = format!("--registration-dir={}", machine.path("registry").display());
+    let _plugin = machine.plugin_with(&[&directory, "--kubelet-registration-path=/host/csi.sock"], &[]);
+    eventually("the socket is there", || UnixStream::connect(&path).is_ok());
+
+    // No Rust client will send such an authority, so the frames are written by hand.
+    let frame = |kind, flags, stream, payload: &[u8]| {
+        [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
+    };
+    let literal = |name: u8, value: &str| [&[0x40 | name, value.len() as u8], value.as_bytes()].concat();
+    let first = [
+        b"\x83\x86".to_vec(),
+        literal(4, "/pluginregistration.Registration/GetInfo"),
+        literal(1, "%2Fvar%2Flib%2Fkubelet%2Fplugins_registry%2Fzonal.ebs.csi-reg.sock"),
+        literal(31, "application/grpc"),
+    ];
+    // The second call refers to the table entries that the first made.
+    let calls = [(1, first.concat()), (3, b"\x83\x86\xc0\xbf\xbe".to_vec())];
+
+    let mut kubelet = UnixStream::connect(&path).unwrap();
+    kubelet.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").unwrap();
+    kubelet.write_all(&frame(SETTINGS, 0, 0, b"")).unwrap();
+    for (stream, headers) in calls {
+        kubelet.write_all(&frame(HEADERS, 4, stream, &headers)).unwrap();
+        kubelet.write_all(&frame(DATA, 1, stream, &[0; 5])).unwrap();
+        let reply = loop {
+            let mut head = [0; 9];
+            kubelet.read_exact(&mut head).unwrap();
+            let mut payload = vec![0; usize::from(u16::from_be_bytes([head[1], head[2]]))];
+            kubelet.read_exact(&mut payload).unwrap();
+            if head[8] == stream && [DATA, RESET].contains(&head[3]) {
+                break payload;
+            }
+        };
+        assert!(String::from_utf8_lossy(&reply).contains("/host/csi.sock"), "{reply:?}");
+    }
 }
 
 #[test]

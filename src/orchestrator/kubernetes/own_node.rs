@@ -75,7 +75,11 @@ impl OwnNode {
         let only_this = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
         let nodes = watcher(self.api::<Node>(), only_this).default_backoff().applied_objects();
         nodes.filter_map(move |seen| {
-            let node = seen.inspect_err(|error| tracing::warn!(%error, "cannot watch this Node")).ok();
+            // The outer error says only "client error (Connect)".
+            let node = seen.map_err(anyhow::Error::from);
+            let node = node
+                .inspect_err(|error| tracing::warn!(cause = %error.root_cause(), "cannot watch this Node"))
+                .ok();
             std::future::ready(
                 node.filter(|node| taints(node).iter().any(|taint| taint.key == key)).map(drop),
             )
