@@ -12,18 +12,19 @@ make_credentials() {
   token=$(openssl rand -hex 16)
   (
     umask 077
-    openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=kubernetes -addext "subjectAltName=IP:$API_ADDRESS" \
-      -keyout "$RIG/api.key" -out "$RIG/api.crt" 2>/dev/null
+    openssl req -x509 -newkey rsa:2048 -nodes -days 7 -subj /CN=rig -keyout "$RIG/ca.key" -out "$RIG/ca.crt"
+    openssl req -x509 -newkey rsa:2048 -nodes -days 7 -subj /CN=kubernetes -CA "$RIG/ca.crt" -CAkey "$RIG/ca.key" \
+      -addext basicConstraints=CA:false -addext "subjectAltName=IP:$API_ADDRESS" -keyout "$RIG/api.key" -out "$RIG/api.crt"
     echo "$token,admin,admin,system:masters" >"$RIG/tokens.csv"
   )
-  kubectl config set-cluster rig --server "https://$API_ADDRESS" --certificate-authority "$RIG/api.crt"
+  kubectl config set-cluster rig --server "https://$API_ADDRESS" --certificate-authority "$RIG/ca.crt"
   kubectl config set-credentials admin --token "$token"
   kubectl config set-context rig --cluster rig --user admin
   kubectl config use-context rig
 }
 
 start_control_plane() {
-  make_credentials >/dev/null
+  make_credentials >"$RIG/logs/credentials.log" 2>&1
   ip address add "$API_ADDRESS/32" dev rig
   # In memory, so that a busy disk does not stall the cluster.
   mkdir "$RIG/etcd"
@@ -41,7 +42,7 @@ start_control_plane() {
     --feature-gates SizeBasedListCostEstimate=false # It needs a newer etcd.
   eventually kubectl get --raw /readyz
   daemon kube-controller-manager kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false \
-    --secure-port 0 --root-ca-file "$RIG/api.crt" --service-account-private-key-file "$RIG/api.key" \
+    --secure-port 0 --root-ca-file "$RIG/ca.crt" --service-account-private-key-file "$RIG/api.key" \
     --flex-volume-plugin-dir "$RIG/volume-plugins"
   daemon kube-scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
 }
@@ -66,8 +67,9 @@ node_start() {
   local n=$1
   machine_start "$n"
   on_machine "$n" install -D "$CONFIG/pods.conflist" /run/cni/pods.conflist
+  [[ -d $RIG/machines/$n/lib/containerd ]] || copy_image_store "$RIG/machines/$n/lib/containerd"
   machine_daemon "$n" containerd containerd --config "$CONFIG/containerd.toml"
-  [[ -d $RIG/machines/$n/lib/kubelet ]] || load_images "$n"
+  eventually on_machine "$n" ctr version
   start_kubelet "$n"
 }
 
@@ -88,16 +90,14 @@ driver_is_ready() {
 }
 
 cluster_start() {
-  local n booting=()
+  local n filling
+  fill_image_store &
+  filling=$!
   start_control_plane
-  step "the API server is up"
-  for n in $(machines); do
-    node_start "$n" &
-    booting+=($!)
-  done
   start_snapshot_controller
-  for n in "${booting[@]}"; do wait "$n"; done
-  rm -r "$RIG/images"
+  step "the control plane is up"
+  wait "$filling"
+  for n in $(machines); do node_start "$n"; done
   eventually prints "${#ZONES[@]}" query nodes \
     '[.items[].status.conditions[] | select(.type == "Ready" and .status == "True")] | length'
   step "the nodes are ready"
@@ -131,10 +131,10 @@ cluster_reset() {
 cluster_report() {
   local pod
   kubectl get nodes,pods,pvc,pv,volumeattachments --all-namespaces -o wide
-  kubectl get events --all-namespaces --sort-by .lastTimestamp | tail -n 40
+  kubectl get events --all-namespaces --sort-by .lastTimestamp | tail -n 25
   for pod in $(kubectl -n kube-system get pods -o name); do
     echo "== $pod"
-    kubectl -n kube-system logs "$pod" --all-containers --prefix --tail 15
+    kubectl -n kube-system logs "$pod" --all-containers --prefix --tail 8
   done
   tail -n 8 "$RIG"/logs/{sandbox,kube-apiserver,*kubelet}.log | cut -c1-400
 }

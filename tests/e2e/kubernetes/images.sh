@@ -29,10 +29,23 @@ make_images() {
   done
 }
 
-load_images() {
-  local archive
-  eventually on_machine "$1" ctr version
+# Unpacks the archives once, with a containerd that runs only for that.
+fill_image_store() {
+  local socket=$RIG/images/containerd.sock containerd archive
+  containerd --config "$CONFIG/import.toml" --root "$RIG/image-store" --state "$RIG/images/state" \
+    --address "$socket" >"$RIG/logs/import.log" 2>&1 &
+  containerd=$!
+  eventually ctr --address "$socket" version
   for archive in "$RIG"/images/*.tar; do
-    on_machine "$1" ctr --namespace k8s.io images import "$archive" >/dev/null
+    ctr --address "$socket" --namespace k8s.io images import "$archive" >/dev/null
   done
+  kill "$containerd"
+  wait "$containerd"
+  rm -r "$RIG/images"
+}
+
+# Layers never change, so nodes share them by hard link. Only the databases are copied.
+copy_image_store() {
+  cp -al "$RIG/image-store" "$1"
+  (cd "$RIG/image-store" && cp --parents --remove-destination ./*/*.db "$1")
 }
