@@ -24,7 +24,20 @@ impl Node {
     }
 
     pub fn unstage(&self, volume: &VolumeId, path: &Path) -> Result<()> {
-        self.unmount_volume(volume, &mount::resolve(path))?;
+        let (point, table) = (mount::resolve(path), Table::read()?);
+        // The unmount would succeed, and the orchestrator would go on to detach a volume that is in use.
+        if let Some(staging) = table.at(&point)
+            && let Some(published) = table.bind_of(staging)
+            && let owner = self.devices.owner(staging.backing())?
+            && owner != Owner::Gone
+            && owner.may_be(volume)
+        {
+            let point = &published.point;
+            return Err(Error::precondition(format!(
+                "it is still mounted at {point:?}; unpublish it there first"
+            )));
+        }
+        self.unmount_volume(volume, &point)?;
         self.staged.lock().remove(volume);
         Ok(())
     }

@@ -121,6 +121,18 @@ fn a_stopped_filesystem_or_a_missing_device_is_an_abnormal_condition() {
 }
 
 #[test]
+fn statistics_that_hang_are_an_abnormal_condition() {
+    let machine = Machine::new();
+    let (plugin, volume) = (machine.plugin(), machine.volume("ext4"));
+    plugin.set_up(&volume);
+    // Reading a pipe blocks as reading a dead device does.
+    let serial = volume.sys.join("device/serial");
+    fs::remove_file(&serial).unwrap();
+    run("mkfifo", [&serial]);
+    assert!(trouble(&plugin, &volume).unwrap().contains("does not answer"));
+}
+
+#[test]
 fn a_device_without_ebs_statistics_counts_as_a_collector_error() {
     let machine = Machine::new();
     // An address of this process's own, so that no other test can take the port meanwhile.

@@ -180,6 +180,24 @@ fn a_busy_mount_stays_mounted_until_it_is_free() {
 }
 
 #[test]
+fn a_published_volume_is_not_unstaged_but_a_second_staging_of_it_is() {
+    let machine = Machine::new();
+    run("mount", ["--make-shared".as_ref(), machine.path("").as_path()]);
+    let (plugin, mut volume) = (machine.plugin(), machine.volume("ext4"));
+    plugin.set_up(&volume);
+    assert_fails(plugin.unstage(&volume), Code::FailedPrecondition, &[volume.target.to_str().unwrap()]);
+    assert!(machine.is_mounted(&volume.staging));
+
+    // Nomad stages a volume once for its writers and once for its readers.
+    let first = std::mem::replace(&mut volume.staging, machine.path("staging/for-readers"));
+    plugin.stage(&volume).unwrap();
+    plugin.unstage(&volume).unwrap();
+    volume.staging = first;
+    plugin.tear_down(&volume);
+    assert!(!machine.is_mounted(&volume.staging));
+}
+
+#[test]
 fn a_dead_mount_can_be_removed() {
     let machine = Machine::new();
     let (plugin, volume) = (machine.plugin(), machine.volume("xfs"));

@@ -25,6 +25,8 @@ pub struct Mount {
     pub point: PathBuf,
     /// Options of this mount alone, such as `ro` and `noexec`.
     pub options: Vec<String>,
+    /// The kernel's `shared:N`. Bind mounts have their source's, and separate mounts of a device do not.
+    peer_group: Option<String>,
     pub fs_type: String,
     source: PathBuf,
     /// Options of the filesystem, shared by all its mounts.
@@ -64,10 +66,11 @@ impl Mount {
         let parent = text(fields.next()?).parse().ok()?;
         let filesystem = DeviceNumber::parse(&text(fields.next()?))?;
         let (root, point, options) = (path(fields.next()?), path(fields.next()?), list(fields.next()?));
-        fields.find(|field| field == b"-")?;
+        let tags: Vec<_> = fields.by_ref().take_while(|field| field != b"-").collect();
+        let peer_group = tags.into_iter().find_map(|tag| tag.strip_prefix(b"shared:")).map(text);
         let (fs_type, source, fs_options) =
             (text(fields.next()?), path(fields.next()?), list(fields.next()?));
-        Some(Self { id, parent, filesystem, root, point, options, fs_type, source, fs_options })
+        Some(Self { id, parent, filesystem, root, point, options, peer_group, fs_type, source, fs_options })
     }
 
     /// Looks only at device nodes, never into a filesystem that might hang.
@@ -147,6 +150,13 @@ impl Table {
         let known: Vec<_> = known.iter().map(|mount| self.location(mount)).collect();
         let is_other = |mount: &&Mount| mount.backing() == backing && !known.contains(&self.location(mount));
         self.iter().filter(is_other).collect()
+    }
+
+    /// A mount that was bound from `source`. The table shows this only where mounts propagate, as they
+    /// must for a plugin in a container.
+    pub fn bind_of(&self, source: &Mount) -> Option<&Mount> {
+        let is_peer = |other: &&Mount| other.peer_group.is_some() && other.peer_group == source.peer_group;
+        self.others(source.backing(), &[source]).into_iter().find(is_peer)
     }
 
     /// The filesystem that holds a mount point, and the path within it.
