@@ -8,7 +8,7 @@ use crate::telemetry::{LogFormat, Logging};
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Logs and traces")]
 pub struct LoggingArgs {
-    /// Verbosity: 4 and above adds routine calls and every call to EC2
+    /// Verbosity: 4 and above adds every call to EC2
     #[arg(long = "v", short = 'v', default_value_t = 0, value_name = "LEVEL")]
     pub verbosity: u8,
 

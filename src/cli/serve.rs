@@ -10,7 +10,7 @@ use tonic::service::Routes;
 use super::{controller::ControllerArgs, logging::LoggingArgs, node::NodeArgs};
 use crate::{
     csi::{
-        IdentityService, MAX_REQUEST_BYTES,
+        AnnotationModifier, IdentityService, MAX_REQUEST_BYTES,
         pb::{
             controller_server::ControllerServer, group_controller_server::GroupControllerServer,
             identity_server::IdentityServer,
@@ -79,6 +79,7 @@ pub async fn run(
     if let Some(controller) = controller {
         let service = controller.start(&args, &operations).await?;
         routes = routes
+            .add_service(AnnotationModifier)
             .add_service(ControllerServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(GroupControllerServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES));
     }

@@ -7,10 +7,12 @@ use tokio::time::Instant;
 use super::{Controller, look::absent};
 use crate::{
     ec2::{Class, Reading},
-    model::{Attachment, Error, Instance, InstanceState, Result, Volume, VolumeId, Zone},
+    model::{Attachment, Error, Instance, InstanceState, Kind, Result, Volume, VolumeId, Zone},
 };
 
 const RECHECK_INSTANCE: Duration = Duration::from_secs(1);
+/// How long a failover may take before it is asked for again.
+const FAILOVER_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a publish has learnt about the instance that holds its volume.
 #[derive(Default)]
@@ -74,6 +76,7 @@ impl Controller {
         loop {
             let reading = self.ec2.volume(id).await?;
             let is_fresh = reading.is_newer_than(since);
+            let may_be_failing_over = has_asked && since.elapsed() < FAILOVER_PATIENCE;
             match reading.value {
                 None if is_fresh => return Err(absent("volume", id)),
                 None => {}
@@ -83,11 +86,15 @@ impl Controller {
                 Some(volume) => match volume.attachments.first() {
                     Some(held) => self.await_release(id, held, &mut holder, since, true).await?,
                     // EC2 would fail over under a writer, so only a fresh read can say that there is none.
-                    None if is_fresh => {
-                        let result = self.ec2.fail_over(id, &volume.location.zone).await;
-                        match result {
-                            Err(failure) if failure.class != Class::Unknown => return Err(failure.into()),
-                            Err(failure) => self.ec2.note(failure.to_string()),
+                    None if is_fresh && !may_be_failing_over => {
+                        match self.ec2.fail_over(id, &volume.location.zone).await {
+                            // An earlier call's failover may be under way, or may have just ended.
+                            Err(failure)
+                                if !has_asked && matches!(failure.class, Class::Unknown | Class::Refused) =>
+                            {
+                                self.ec2.note(failure.to_string())
+                            }
+                            Err(failure) => return Err(Error::from(failure).with_kind(Kind::Unavailable)),
                             Ok(()) => self.ec2.note(format!("{id} is failing over to {zone}; retry")),
                         }
                         (since, has_asked) = (Instant::now(), true);

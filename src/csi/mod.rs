@@ -1,5 +1,6 @@
 //! The gRPC edge: requests become `model` types here, and errors become status codes.
 
+mod annotation_modifier;
 mod authority;
 mod controller;
 mod controller_request;
@@ -14,6 +15,7 @@ pub mod request;
 pub mod socket;
 mod status;
 
+pub use annotation_modifier::AnnotationModifier;
 pub use controller::ControllerService;
 pub use identity::IdentityService;
 pub use node::NodeService;

@@ -9,10 +9,6 @@ use tracing::{Instrument, Level, Span, field::Empty};
 
 use crate::telemetry::{self, metrics};
 
-/// Calls that orchestrators repeat all day. They are logged at `--v=4`, or when they fail.
-const ROUTINE: [&str; 5] =
-    ["Probe", "NodeGetVolumeStats", "NodeGetCapabilities", "ControllerGetCapabilities", "ListVolumes"];
-
 #[derive(Clone)]
 pub struct ObserveLayer;
 
@@ -82,7 +78,6 @@ impl Drop for Call {
         metrics().rpc_finished(method, outcome, elapsed);
         let duration_ms = u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX);
         self.span.in_scope(|| match outcome {
-            Code::Ok if ROUTINE.contains(&method) => tracing::event!(Level::DEBUG, ?outcome, duration_ms),
             Code::Ok => tracing::event!(Level::INFO, ?outcome, duration_ms),
             _ => tracing::event!(Level::WARN, ?outcome, duration_ms, error = ?status.message()),
         });

@@ -99,7 +99,9 @@ fn model(rng: &mut Rng, max_read_lag: Duration) -> Model {
     let mut model = Model::aws();
     let up_to = |millis| Delay::Uniform(Duration::from_millis(10), Duration::from_millis(millis));
     // Quick transitions put several of them inside one read's lag, which is the hard case.
-    let step = up_to(rng.choice([300, 1_000, 3_000]).unwrap());
+    let slow = Delay::Uniform(Duration::from_secs(1), Duration::from_secs(3));
+    let (step, is_slow) = rng.choice([(up_to(300), false), (up_to(1_000), false), (slow, true)]).unwrap();
+    model.rules.whole_second_attach_times = is_slow;
     let timing = &mut model.timing;
     (timing.read, timing.write) = (up_to(100), up_to(300));
     (timing.create, timing.attach, timing.detach, timing.delete) = (step, step, step, step);

@@ -4,10 +4,11 @@ use std::{env, panic::AssertUnwindSafe, time::Duration};
 
 use tokio::runtime::Builder;
 
-/// `SEED=n` replays one run, and `SEEDS=n` runs that many instead of `usual`.
+/// `SEED=n` replays one run, and `SEEDS=n` runs that many instead of `usual`, from `FIRST_SEED` on.
 pub fn for_each_seed<F: Future<Output = ()>>(usual: u64, scenario: impl Fn(u64) -> F) {
     let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
-    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(usual), |seed| seed..seed + 1);
+    let first = number("FIRST_SEED").unwrap_or(0);
+    let seeds = number("SEED").map_or(first..first + number("SEEDS").unwrap_or(usual), |seed| seed..seed + 1);
     let fails =
         |seed: &u64| std::panic::catch_unwind(AssertUnwindSafe(|| simulate(scenario(*seed)))).is_err();
     let failed: Vec<_> = seeds.filter(fails).take(8).collect();

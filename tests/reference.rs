@@ -1,0 +1,53 @@
+//! The reference pages say what the code does.
+
+#![allow(clippy::unwrap_used)]
+
+use std::{collections::BTreeSet, fs, path::Path};
+
+use clap::CommandFactory;
+use zonal_csi::{cli::Cli, model::parameters};
+
+fn page(path: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+fn section<'a>(page: &'a str, heading: &str) -> &'a str {
+    let (_, rest) = page.split_once(&format!("\n## {heading}\n")).unwrap();
+    rest.split("\n## ").next().unwrap()
+}
+
+/// The first two cells of each table row that begins with code.
+fn rows(section: &str) -> impl Iterator<Item = (String, String)> {
+    section.lines().filter(|line| line.starts_with("| `")).map(|line| {
+        let mut cells = line.split('|').skip(1).map(|cell| cell.trim().replace('`', ""));
+        (cells.next().unwrap(), cells.next().unwrap())
+    })
+}
+
+#[test]
+fn each_class_lists_exactly_its_parameters() {
+    let page = page("docs/parameters.md");
+    for (class, keys) in parameters::KEYS {
+        assert_eq!(rows(section(&page, class)).map(|(key, _)| key).collect::<Vec<_>>(), keys, "{class}");
+    }
+}
+
+#[test]
+fn each_mode_lists_exactly_its_flags_and_their_defaults() {
+    let (page, cli) = (page("docs/flags.md"), Cli::command());
+    let ignored = section(&page, "Only for aws-ebs-csi-driver's job lines");
+    for (mode, heading) in [("controller", "Controller"), ("node", "Node")] {
+        let mut flags = BTreeSet::new();
+        for flag in cli.find_subcommand(mode).unwrap().get_arguments() {
+            let name = format!("--{}", flag.get_long().unwrap());
+            if flag.is_hide_set() {
+                assert!(ignored.contains(&format!("`{name}`")), "{name} is not documented");
+            } else {
+                let default = flag.get_default_values().first().map(|value| value.to_string_lossy());
+                flags.insert((name, default.unwrap_or_default().into_owned()));
+            }
+        }
+        let documented = rows(section(&page, "Every mode")).chain(rows(section(&page, heading)));
+        assert_eq!(documented.collect::<BTreeSet<_>>(), flags, "{mode}");
+    }
+}
