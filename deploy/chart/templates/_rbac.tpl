@@ -72,8 +72,9 @@ subjects:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
 {{- end }}
 
-{{/* The node plugin reads its own Node and CSINode, and lifts the start-up taint. */}}
+{{/* The node plugin lifts the start-up taint from its Node, and in a drain waits for its attachments. */}}
 {{- define "zonal.rules.node" }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-- {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [get, list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
 {{- end }}

@@ -4,6 +4,8 @@
 CONFIG=$E2E/kubernetes/config
 # The API server listens on the `kubernetes` Service's own address, so pods need no kube-proxy.
 API_ADDRESS=10.96.0.1
+# Over WebSockets, `kubectl exec` can drop the output of a command that ends at once.
+export KUBECTL_REMOTE_COMMAND_WEBSOCKETS=false
 
 cluster_prepare() { make_images; }
 
@@ -25,6 +27,7 @@ make_credentials() {
 
 start_control_plane() {
   make_credentials >"$RIG/logs/credentials.log" 2>&1
+  echo 0 >"$RIG/audited"
   ip address add "$API_ADDRESS/32" dev rig
   # In memory, so that a busy disk does not stall the cluster.
   mkdir "$RIG/etcd"
@@ -76,16 +79,20 @@ node_start() {
 # install_chart [HELM OPTION]...: installs or upgrades, and waits for the driver.
 # shellcheck disable=SC2120 # scenarios pass options
 install_chart() {
+  prints '' refused_requests
   helm upgrade --install zonal-csi "$REPO/deploy/chart" --namespace kube-system --reset-values \
     --values "$E2E/kubernetes/overlay.yaml" "$@" >/dev/null
   if (($#)); then touch "$RIG/chart-changed"; else rm -f "$RIG/chart-changed"; fi
   eventually driver_is_ready
+  # An upgrade may take a permission from pods that are still stopping.
+  if (($#)); then wc -l <"$RIG/logs/audit.json" >"$RIG/audited"; fi
 }
 
 driver_is_ready() {
   kubectl -n kube-system rollout status --timeout 5s deployment/zonal-csi-controller &&
     kubectl -n kube-system rollout status --timeout 5s daemonset/zonal-csi-node &&
     prints "${#ZONES[@]}" query csinodes '[.items[].spec.drivers[]? | select(.allocatable.count > 0)] | length' &&
+    prints '' kubectl -n kube-system get pods -o jsonpath='{.items[*].metadata.deletionTimestamp}' &&
     prints '' query nodes '.items[].spec.taints[]?.key'
 }
 
@@ -106,7 +113,9 @@ cluster_start() {
 }
 
 refused_requests() {
-  jq -r 'select(.responseStatus.code == 403) | "\(.user.username) \(.verb) \(.requestURI)"' "$RIG/logs/audit.json" | sort -u
+  # Read as text, since the last line may be half written.
+  tail -n "+$(($(<"$RIG/audited") + 1))" "$RIG/logs/audit.json" |
+    jq -rR 'fromjson? | select(.responseStatus.code == 403) | "\(.user.username) \(.verb) \(.requestURI)"' | sort -u
 }
 
 cluster_reset() {

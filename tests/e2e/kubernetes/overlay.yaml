@@ -18,9 +18,6 @@ node:
   volumeMounts:
     - {name: instance, mountPath: /instance}
 
-steward:
-  enabled: false
-
 # The real sidecars, built from source. Shorter retry gaps only shorten the tests.
 sidecars:
   provisioner:

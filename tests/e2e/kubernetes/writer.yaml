@@ -10,6 +10,7 @@ spec:
     metadata:
       labels: {app: NAME}
     spec:
+      dnsPolicy: Default
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 5
       # Not root, so the volume is writable only if fsGroup is applied.

@@ -46,10 +46,10 @@ exceeds() {
   ((actual > least)) || fail "$* printed $actual, not more than $least"
 }
 
-# differs OLD COMMAND...: COMMAND prints something, and it is not OLD.
+# differs UNWANTED COMMAND...: COMMAND prints something, and it is not UNWANTED.
 differs() {
-  local old=$1 actual
+  local unwanted=$1 actual
   shift
   actual=$("$@") || fail "$*" || return
-  [[ -n $actual && $actual != "$old" ]] || fail "$* still printed '$actual'"
+  [[ -n $actual && $actual != "$unwanted" ]] || fail "$* still printed '$actual'"
 }
