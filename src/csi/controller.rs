@@ -58,7 +58,7 @@ impl pb::controller_server::Controller for ControllerService {
         request: Request<pb::ControllerPublishVolumeRequest>,
     ) -> Reply<pb::ControllerPublishVolumeResponse> {
         let (request, deadline) = open(request);
-        request::volume_id(&request.volume_id)?;
+        let id = existing_volume(&request.volume_id);
         let node = parse::node_id(required("node_id", &request.node_id)?)?;
         let no_node =
             || Error::not_found(format!("node {} is not an EC2 instance", quoted(&request.node_id)));
@@ -66,7 +66,7 @@ impl pb::controller_server::Controller for ControllerService {
             is_shared: check_sharing(&[request::capability(request.volume_capability.as_ref())?])?,
             wait_until_initialized: VolumeContext::from_map(&request.volume_context)?
                 .block_attach_until_initialized,
-            volume: existing_volume(&request.volume_id)?,
+            volume: id?,
             instance: node.ok_or_else(no_node)?,
         };
         let publish_context = self.controller.publish(publish, deadline).await?.to_map();
@@ -94,11 +94,11 @@ impl pb::controller_server::Controller for ControllerService {
         request: Request<pb::ValidateVolumeCapabilitiesRequest>,
     ) -> Reply<pb::ValidateVolumeCapabilitiesResponse> {
         let (request, deadline) = open(request);
-        request::volume_id(&request.volume_id)?;
+        let id = existing_volume(&request.volume_id);
         let capabilities = parse::capabilities(&request.volume_capabilities)?;
         let is_shared = parse::check_use(&capabilities, &VolumeContext::from_map(&request.volume_context)?)?;
         VolumeParameters::new(&request.parameters, &request.mutable_parameters)?;
-        let volume = self.controller.volume(&existing_volume(&request.volume_id)?, deadline).await?;
+        let volume = self.controller.volume(&id?, deadline).await?;
         if is_shared && !volume.multi_attach {
             let message = format!("{} lacks Multi-Attach; use a single-node access mode", volume.id);
             return Err(Error::invalid(message).into());
@@ -152,14 +152,13 @@ impl pb::controller_server::Controller for ControllerService {
         request: Request<pb::ControllerExpandVolumeRequest>,
     ) -> Reply<pb::ControllerExpandVolumeResponse> {
         let (request, deadline) = open(request);
-        request::volume_id(&request.volume_id)?;
+        let id = existing_volume(&request.volume_id);
         let range = request::capacity(request.capacity_range)?;
         if range == CapacityRange::default() {
             return Err(Error::invalid("capacity_range is required").into());
         }
         let access = request.volume_capability.and_then(|capability| capability.access_type);
-        let modify =
-            Modify { volume: existing_volume(&request.volume_id)?, range, attributes: Attributes::default() };
+        let modify = Modify { volume: id?, range, attributes: Attributes::default() };
         Ok(Response::new(pb::ControllerExpandVolumeResponse {
             capacity_bytes: reply::bytes(self.controller.modify_volume(modify, deadline).await?),
             node_expansion_required: !matches!(access, Some(pb::volume_capability::AccessType::Block(_))),

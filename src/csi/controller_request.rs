@@ -56,7 +56,7 @@ pub fn check_use(capabilities: &[Capability], context: &VolumeContext) -> Result
     check_sharing(capabilities)
 }
 
-/// The id of a volume that has to exist. Call it last: a missing field outranks NOT_FOUND.
+/// The id of a volume that has to exist. Raise its error last: a missing field outranks NOT_FOUND.
 pub fn existing_volume(text: &str) -> Result<VolumeId> {
     request::volume_id(text)?.ok_or_else(|| request::no_such_volume(text))
 }
