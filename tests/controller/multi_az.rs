@@ -68,10 +68,13 @@ fn a_publish_in_the_standby_zone_fails_over_once_no_other_node_holds_it() {
 }
 
 #[test]
-fn a_failover_that_is_slow_is_waited_for() {
+fn a_failover_that_is_refused_is_reported_and_one_that_is_slow_is_waited_for() {
     let cloud = Cloud::with(|model| model.timing.failover = lasting(3_600_000));
     let (driver, node) = (cloud.controller(), cloud.node(B));
     let id = driver.made(multi_az("v", &[A, B]));
+    cloud.inject(Fault::error("FailoverVolumes", "UnsupportedOperation"));
+    driver.assert_stalls(|driver| driver.publish(&id, &node), &["UnsupportedOperation"]);
+    cloud.clear_faults();
     for _ in 0..2 {
         driver.assert_stalls(|driver| driver.publish(&id, &node), &[&id, "failing over"]);
     }

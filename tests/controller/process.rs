@@ -100,6 +100,7 @@ fn each_call_logs_one_line_with_its_method_volume_outcome_and_duration() {
     assert_eq!(lines.len(), 4, "{log}");
     assert_has(lines[0], &["CreateVolume", "ledger", "outcome=Ok", "duration_ms="]);
     assert_has(lines[1], &["ControllerPublishVolume", &id, "outcome=Ok", "duration_ms="]);
+    assert_eq!(lines[1].matches(&id).count(), 1, "{log}");
     assert_has(lines[2], &["DeleteVolume", &id, "outcome=FailedPrecondition", "VolumeInUse", "duration_ms="]);
 }
 
