@@ -5,6 +5,7 @@
 
 mod caller;
 mod cluster;
+mod fences;
 mod process;
 mod promises;
 mod seeds;

@@ -1,0 +1,206 @@
+//! Fences by stewards that are killed and run two at once, under a writer that keeps coming back.
+
+mod controllers;
+mod kubernetes;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use zonal_csi::{
+    sandbox::{InstanceState, NewInstance, NewVolume},
+    steward::Fence,
+};
+
+use self::kubernetes::{Api, Node, World};
+use crate::{
+    cluster::{Cluster, ZONES},
+    process::Process,
+    seeds::{for_each_seed, simulate},
+    weather::storm_then_calm,
+};
+
+struct Scene {
+    cluster: Cluster,
+    world: Arc<Mutex<World>>,
+}
+
+impl Scene {
+    fn new(seed: u64) -> Self {
+        let cluster = Cluster::new(seed);
+        let region = cluster.region.clone();
+        let node =
+            |_| Node { instance: region.add_instance(NewInstance::in_zone(ZONES[0])), ..Node::default() };
+        let mut world = World {
+            nodes: (0..3).map(node).collect(),
+            volume: region.add_volume(NewVolume::in_zone(ZONES[0])).unwrap(),
+            region,
+            rng: cluster.rng.borrow_mut().fork(),
+            pod: None,
+            pods_made: 0,
+            is_tolerant: seed % 2 == 1,
+            attachment: None,
+            acknowledged: Vec::new(),
+            offences: Vec::new(),
+            is_api_flaky: false,
+            steps: 0,
+            kill_at: None,
+            comeback_at: None,
+        };
+        let now = world.now();
+        world.nodes.iter_mut().for_each(|node| node.heartbeat = now);
+        Self { cluster, world: Arc::new(world.into()) }
+    }
+
+    /// Runs `story` in a live cluster, and then checks that it has cost no data.
+    async fn play(&self, stewards: usize, story: impl Future<Output = ()>) {
+        tokio::select! {
+            biased;
+            () = story => {}
+            never = controllers::run_machines(&self.world) => match never {},
+            never = controllers::attach_and_detach(&self.cluster, &self.world) => match never {},
+            never = self.keep_a_steward() => match never {},
+            never = self.keep_a_steward(), if stewards > 1 => match never {},
+        }
+        let world = self.world.lock();
+        assert_eq!(world.offences, [""; 0], "promise 4");
+        assert_eq!(world.region.content(&world.volume).unwrap(), world.acknowledged);
+    }
+
+    async fn keep_a_steward(&self) -> Infallible {
+        loop {
+            let process = Process::default();
+            let seed = self.world.lock().rng.u64(..);
+            let ec2 = process.connect(&self.cluster.region, self.cluster.max_read_lag, seed);
+            let fence = Fence { cluster: Api { world: self.world.clone(), process: process.clone() }, ec2 };
+            process.run(fence.run()).await;
+            self.cluster.pause_up_to(Duration::from_secs(5)).await;
+        }
+    }
+
+    async fn until<T>(&self, what: &str, look: impl Fn(&World) -> Option<T>) -> T {
+        let wait = async {
+            loop {
+                if let Some(found) = look(&self.world.lock()) {
+                    return found;
+                }
+                sleep(Duration::from_millis(300)).await;
+            }
+        };
+        timeout(Duration::from_secs(900), wait).await.unwrap_or_else(|_| panic!("never {what}"))
+    }
+
+    /// Waits for one more write, and answers with the node that made it.
+    async fn writer(&self) -> usize {
+        let written = self.world.lock().acknowledged.len();
+        let wrote = |node: &Node| node.mount.is_some_and(|end| end > written);
+        self.until("written to again", |world| world.nodes.iter().position(wrote)).await
+    }
+
+    /// Stages a kill and a comeback at these of the stewards' coming steps.
+    fn stage(&self, kill_at: Option<u32>, comeback_at: Option<u32>) {
+        let world = &mut *self.world.lock();
+        let from_now = |step: Option<u32>| Some(world.steps + step?);
+        (world.kill_at, world.comeback_at) = (from_now(kill_at), from_now(comeback_at));
+    }
+
+    /// The writer's machine falls silent in some way, and comes back, perhaps only for a moment.
+    async fn outage(&self) {
+        use InstanceState::{Hibernated, Running, Stopped, Stopping};
+        let (cluster, node) = (&self.cluster, self.writer().await);
+        let step = || cluster.chance(0.7).then(|| cluster.rng.borrow_mut().u32(1..12));
+        self.stage(step(), step());
+        let states: [&[_]; 6] = [
+            &[Stopped],
+            &[Stopped],
+            &[Stopping, Stopped],
+            &[Stopped, Running, Hibernated],
+            &[Hibernated],
+            &[Running],
+        ];
+        for state in cluster.pick(&states) {
+            self.cut_off(node, *state == Running && cluster.chance(0.7));
+            self.world.lock().set_state(node, *state);
+            cluster.pause_up_to(Duration::from_secs(60)).await;
+        }
+        self.world.lock().come_back();
+        cluster.pause_up_to(Duration::from_secs(4)).await;
+        self.cut_off(node, cluster.chance(0.5));
+    }
+
+    fn cut_off(&self, node: usize, is_cut_off: bool) {
+        let world = &mut *self.world.lock();
+        world.nodes[node].silent_until = world.now() + Duration::from_secs(if is_cut_off { 45 } else { 0 });
+    }
+
+    /// The writer's machine goes off for as long as it takes the pod to write on another.
+    async fn lose_the_writer(&self, state: InstanceState) {
+        let node = self.writer().await;
+        self.world.lock().set_state(node, state);
+        self.writer().await;
+    }
+
+    /// A pod that tolerates the taint and came back with its node keeps that fenced.
+    async fn all_come_back(&self) {
+        self.world.lock().come_back();
+        let is_settled = |world: &World, node: usize| {
+            !world.nodes[node].is_tainted
+                || world.state(node) == InstanceState::Terminated
+                || (world.is_tolerant && world.nodes[node].mount.is_some())
+        };
+        self.until("unfenced", |world| (0..3).all(|node| is_settled(world, node)).then_some(())).await;
+        self.writer().await;
+    }
+}
+
+#[test]
+fn no_acknowledged_write_is_lost_to_a_fence_and_the_pod_always_gets_away() {
+    for_each_seed(40, async |seed| {
+        let scene = Scene::new(seed);
+        let outages = async {
+            scene.world.lock().is_api_flaky = true;
+            scene.outage().await;
+            scene.outage().await;
+            scene.world.lock().is_api_flaky = false;
+        };
+        let storm = async {
+            scene.cluster.pause_up_to(Duration::from_secs(60)).await;
+            storm_then_calm(&scene.cluster).await;
+        };
+        let story = async {
+            futures::join!(outages, storm);
+            scene.stage(None, None);
+            scene
+                .lose_the_writer(scene.cluster.pick(&[InstanceState::Stopped, InstanceState::Terminated]))
+                .await;
+            scene.all_come_back().await;
+        };
+        scene.play(scene.cluster.pick(&[1, 2]), story).await;
+    });
+}
+
+#[test]
+fn a_fence_survives_a_kill_at_every_step_and_a_comeback_at_every_step() {
+    // Even seeds have an ordinary pod, and odd ones a pod that tolerates the taint.
+    let steps_taken = |seed, kill_at, comeback_at| {
+        simulate(async {
+            let scene = Scene::new(seed);
+            let story = async {
+                scene.stage(kill_at, comeback_at);
+                scene.lose_the_writer(InstanceState::Stopped).await;
+                scene.all_come_back().await;
+            };
+            scene.play(1, story).await;
+            scene.world.lock().steps
+        })
+    };
+    let steps = steps_taken(0, None, None);
+    assert!(steps > 8, "a fence and its lifting took only {steps} steps");
+    for step in (1..=steps).map(Some) {
+        for seed in [0, 1] {
+            steps_taken(seed, step, None);
+            steps_taken(seed, None, step);
+            steps_taken(seed, step, step);
+        }
+    }
+}
