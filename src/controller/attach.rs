@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use jiff::SignedDuration;
 use tokio::time::Instant;
 
-use super::{Controller, device_names::Reservation, look::absent, release::Holder, stalls::Goal};
+use super::{
+    Controller, create::key_advice, device_names::Reservation, look::absent, release::Holder, stalls::Goal,
+};
 use crate::{
     ec2::Failure,
     model::{
@@ -16,6 +18,7 @@ use crate::{
 
 /// Attaches whose outcome is unknown, each followed by a look, before the caller is told.
 const UNKNOWN_ATTEMPTS: u32 = 3;
+const DROPPED_ATTEMPTS: u32 = 2;
 const REFUSED_NAMES: u32 = 32;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +58,7 @@ impl Controller {
             made: None,
             name: None,
             is_under_way: false,
+            was_refused: false,
             setbacks: Setbacks::default(),
         };
         let result = attach.run(volume).await;
@@ -125,6 +129,8 @@ struct Attach<'a> {
     name: Option<Reservation<'a>>,
     /// The volume may be attaching. No error may then tell the caller that nothing happened.
     is_under_way: bool,
+    /// EC2 has said that the volume is in use, so a read that shows a holder agrees with a write.
+    was_refused: bool,
     setbacks: Setbacks,
 }
 
@@ -132,6 +138,7 @@ struct Attach<'a> {
 struct Setbacks {
     unknown: u32,
     names: u32,
+    dropped: u32,
     in_use: u32,
 }
 
@@ -196,6 +203,7 @@ impl<'a> Attach<'a> {
             } else if failure.is("VolumeInUse") || (shown.is_some() && (is_full || is_name_taken(&failure))) {
                 ec2.note(failure.to_string());
                 self.setbacks.in_use += 1;
+                self.was_refused = true;
                 return Ok(memory.attachments.get(&self.key()));
             } else if is_name_taken(&failure) && self.setbacks.names < REFUSED_NAMES {
                 self.setbacks.names += 1;
@@ -204,6 +212,8 @@ impl<'a> Attach<'a> {
                 memory.device_names.avoid(&self.instance.id, &device);
             } else if is_name_taken(&failure) {
                 return Err(Error::from(failure).with_kind(Kind::Unavailable));
+            } else if failure.code.contains("Key") || failure.code.contains("KMS") {
+                return Err(undone(&failure.to_string(), volume));
             } else {
                 return Err(if is_full { full(&failure.to_string()) } else { failure.into() });
             }
@@ -261,10 +271,13 @@ impl<'a> Attach<'a> {
                 // EC2 said that it is attaching, so this read dates from before that.
                 (Some(_), None) if self.made.is_some() && !is_fresh => {}
                 (Some(volume), None) => {
-                    self.made = None;
+                    self.setbacks.dropped += u32::from(self.made.take().is_some());
+                    if self.setbacks.dropped == DROPPED_ATTEMPTS {
+                        return Err(undone("EC2 accepts the attach and then drops it", &volume));
+                    }
                     memory.stalls.clear(&id, &instance);
                     let Some(rival) = self.rival(&volume) else { return Ok(Seen::Free(volume)) };
-                    let is_certain = is_fresh || !self.is_under_way;
+                    let is_certain = is_fresh || (self.was_refused && !self.is_under_way);
                     self.setbacks.in_use = 0;
                     self.controller.await_release(&id, rival, &mut holder, self.since, is_certain).await?;
                 }
@@ -337,6 +350,14 @@ impl<'a> Attach<'a> {
 fn is_name_taken(failure: &Failure) -> bool {
     (failure.is("InvalidParameterValue") && failure.says("already in use"))
         || failure.is("InvalidDevice.InUse")
+}
+
+fn undone(cause: &str, volume: &Volume) -> Error {
+    if volume.encrypted {
+        Error::precondition(format!("{cause}; {}", key_advice(volume.kms_key_id.as_deref())))
+    } else {
+        Error::unavailable(format!("{cause}; check the instance's health, and retry"))
+    }
 }
 
 fn full(cause: &str) -> Error {

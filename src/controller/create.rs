@@ -14,7 +14,7 @@ use super::{Controller, CreateVolume};
 use crate::{
     ec2::{Failure, NewVolume},
     model::{
-        Error, Kind, Result, Volume, VolumeState, listed,
+        Error, Kind, Result, Volume, VolumeId, VolumeState, listed,
         placement::Placement,
         quoted,
         tags::{self, Owner},
@@ -48,6 +48,15 @@ struct Create<'a> {
     key: String,
 }
 
+/// The last create of a name that EC2 answered.
+#[derive(Clone)]
+pub(super) struct Sent {
+    call: Arc<NewVolume>,
+    token_number: u32,
+    /// The volume that a caller has been given.
+    returned: Option<VolumeId>,
+}
+
 /// What became of one client token.
 enum Token {
     Yielded(Box<Volume>),
@@ -70,7 +79,7 @@ impl Create<'_> {
         let calls = self.controller.plan(self.request, &self.placement).await?;
         ec2.sleep(memory.pause_for(&self.key)).await?;
         for number in memory.next_token.get(name).unwrap_or(1)..u32::MAX {
-            match self.try_zones(&calls, &client_token(name, number)).await? {
+            match self.try_zones(&calls, number).await? {
                 Token::Yielded(volume) => return Ok(*volume),
                 Token::Spent => memory.next_token.set(name.clone(), number + 1),
             }
@@ -81,19 +90,20 @@ impl Create<'_> {
 
     /// The quick way to answer a repeated request. A read could show a volume that was deleted a
     /// moment ago, but a replay of our own call sees the truth.
-    async fn replay(&self, earlier: &NewVolume) -> Result<Option<Volume>> {
+    async fn replay(&self, earlier: &Sent) -> Result<Option<Volume>> {
         let began = Instant::now();
         let Controller { ec2, memory, .. } = self.controller;
-        let may_show = match ec2.create_volume(earlier).await {
-            Ok(reply) => match self.settle(reply).await? {
+        let may_show = match ec2.create_volume(&earlier.call).await {
+            Ok(reply) => match self.settle(earlier.clone(), reply).await? {
                 Token::Yielded(volume) => return Ok(Some(*volume)),
                 Token::Spent => None,
             },
             Err(failure) if is_spent(&failure) => None,
             Err(_) => Some(Instant::now()),
         };
-        if let Some(sent) = may_show {
-            memory.unseen_writes.set(self.key.clone(), sent);
+        match may_show {
+            Some(sent) => memory.unseen_writes.set(self.key.clone(), sent),
+            None => memory.next_token.set(self.request.name.clone(), earlier.token_number + 1),
         }
         memory.creates.forget(&self.request.name);
         self.find(may_show, began).await
@@ -128,15 +138,16 @@ impl Create<'_> {
     }
 
     /// Goes on to the next zone only when EC2 has definitely refused this one.
-    async fn try_zones(&self, calls: &[NewVolume], token: &str) -> Result<Token> {
+    async fn try_zones(&self, calls: &[NewVolume], token_number: u32) -> Result<Token> {
         let Controller { ec2, memory, .. } = self.controller;
         let mut refusals = Vec::new();
         for call in calls {
-            let call = NewVolume { token: token.to_owned(), ..call.clone() };
+            let call = NewVolume { token: client_token(&self.request.name, token_number), ..call.clone() };
             let failure = match ec2.create_volume(&call).await {
                 Ok(reply) => {
-                    memory.creates.set(self.request.name.clone(), Arc::new(call));
-                    return match self.settle(reply).await? {
+                    let sent = Sent { call: Arc::new(call), token_number, returned: None };
+                    memory.creates.set(self.request.name.clone(), sent.clone());
+                    return match self.settle(sent, reply).await? {
                         Token::Yielded(volume) => {
                             self.placed(*volume).map(|volume| Token::Yielded(volume.into()))
                         }
@@ -178,13 +189,13 @@ impl Create<'_> {
     }
 
     /// Waits until the volume in CreateVolume's reply is usable, and is the only one of its name.
-    async fn settle(&self, reply: Volume) -> Result<Token> {
+    async fn settle(&self, sent: Sent, reply: Volume) -> Result<Token> {
         let Controller { ec2, memory, .. } = self.controller;
         if reply.is_deleted() || (!reply.tags.is_empty() && !self.is_named_for_us(&reply)) {
             return Ok(Token::Spent);
         }
         // Nobody can have been given a volume that was still being created when EC2 answered.
-        let is_new = reply.state == VolumeState::Creating;
+        let is_new = reply.state == VolumeState::Creating && sent.returned.as_ref() != Some(&reply.id);
         let (answered, mut poll) = (Instant::now(), ec2.poll());
         let under_way = |error: Error| error.with_kind(Kind::Unavailable);
         ec2.note(format!("{} is still being created; retry", reply.id));
@@ -208,6 +219,9 @@ impl Create<'_> {
                     }
                     if volume.is_ready() && (twins.len() == 1 || is_fresh) {
                         memory.create_time.record(answered.elapsed());
+                        memory
+                            .creates
+                            .set(self.request.name.clone(), Sent { returned: Some(reply.id), ..sent });
                         return self.only(twins).map(|_| Token::Yielded(volume.into()));
                     }
                 }
@@ -275,12 +289,7 @@ impl Create<'_> {
     }
 
     fn key_advice(&self, made: &Volume) -> String {
-        let key = self.request.parameters.kms_key_id.as_ref().or(made.kms_key_id.as_ref());
-        format!(
-            "check that the KMS key {} exists and is enabled, and that the controller may use it (kms:CreateGrant, \
-             kms:Decrypt, kms:GenerateDataKeyWithoutPlaintext)",
-            key.map_or("that the account uses for EBS".to_owned(), |key| quoted(key))
-        )
+        key_advice(self.request.parameters.kms_key_id.as_deref().or(made.kms_key_id.as_deref()))
     }
 
     fn is_named_for_us(&self, volume: &Volume) -> bool {
@@ -330,6 +339,15 @@ impl Create<'_> {
             self.fitting(volume)
         }
     }
+}
+
+/// EC2 does not say when a key is the reason that it drops a volume or an attach.
+pub(super) fn key_advice(key: Option<&str>) -> String {
+    format!(
+        "check that the KMS key {} exists and is enabled, and that the controller may use it (kms:CreateGrant, \
+         kms:Decrypt, kms:GenerateDataKeyWithoutPlaintext)",
+        key.map_or("that the account uses for EBS".to_owned(), quoted)
+    )
 }
 
 /// aws-ebs-csi-driver's tokens, so that either driver can finish what the other began.

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Controller, stalls::Goal};
 use crate::{
-    ec2::{Class, Failure},
+    ec2::{Class, Failure, Reading},
     model::{Attachment, Error, InstanceId, Kind, Result, VolumeId},
 };
 
@@ -15,6 +15,10 @@ use crate::{
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(15);
 /// Asks whose outcome is unknown, each followed by a look, before the caller is told.
 const UNKNOWN_ASKS: u32 = 3;
+const ASK_GAP: Duration = Duration::from_millis(500);
+/// How long past the read lag one call waits on a stalled detach. Nomad sends a plugin one detach at a
+/// time, so waiting to the deadline would hold up every other volume.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(PartialEq)]
 struct Unpublish {
@@ -31,6 +35,59 @@ enum Answer {
     NotAttached(Failure),
     Refused(Failure),
     Unknown(Failure),
+}
+
+impl Answer {
+    fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Accepted { .. } => None,
+            Self::NotAttached(failure) | Self::Refused(failure) | Self::Unknown(failure) => Some(failure),
+        }
+    }
+}
+
+/// What a read shows of the attachment.
+type Seen = Reading<Option<Attachment>>;
+
+enum Verdict<'a> {
+    Detached,
+    Unsure(Next),
+    Stalled(&'a Attachment),
+}
+
+enum Next {
+    Look,
+    Ask { force: bool },
+}
+
+/// One call's dealings with DetachVolume.
+struct Detach {
+    answer: Answer,
+    /// When the first and the latest answer came.
+    began: Instant,
+    asked: Instant,
+    asks: u32,
+    is_forced: bool,
+}
+
+impl Detach {
+    /// What EC2's answer and a read prove together.
+    fn judge<'a>(&self, reading: &'a Seen) -> Result<Verdict<'a>> {
+        let (look, ask) = (Verdict::Unsure(Next::Look), Verdict::Unsure(Next::Ask { force: false }));
+        match (&reading.value, &self.answer) {
+            (None, Answer::Accepted { is_old: true } | Answer::NotAttached(_)) => Ok(Verdict::Detached),
+            (None, _) if reading.is_newer_than(self.began) => Ok(Verdict::Detached),
+            // This "gone" may date from before the attach. EC2's refusal to detach will settle it.
+            (None, Answer::Accepted { .. }) => Ok(ask),
+            (None, Answer::Refused(_)) => Ok(look),
+            (_, Answer::Unknown(_)) if self.asks < UNKNOWN_ASKS => Ok(ask),
+            (_, Answer::Unknown(failure)) => Err(failure.clone().into()),
+            (Some(_), Answer::NotAttached(_)) if !reading.is_newer_than(self.asked) => Ok(look),
+            (Some(held), Answer::NotAttached(failure)) => Err(refused(failure, held)),
+            (Some(held), Answer::Refused(failure)) if !held.is_leaving() => Err(refused(failure, held)),
+            (Some(held), Answer::Accepted { .. } | Answer::Refused(_)) => Ok(Verdict::Stalled(held)),
+        }
+    }
 }
 
 impl Controller {
@@ -64,57 +121,37 @@ impl Controller {
 
     /// The write goes first: it sees the truth, and a look before it could prove nothing.
     async fn detach_with_evidence(&self, volume: &VolumeId, instance: &InstanceId) -> Result<()> {
-        let mut answer = self.ask_to_detach(volume, instance, false).await?;
+        let answer = self.ask_to_detach(volume, instance, false).await?;
         let (began, mut poll) = (Instant::now(), self.ec2.poll());
-        let (mut asked, mut asks, mut is_forced) = (began, 1, false);
         let was_accepted = matches!(answer, Answer::Accepted { .. });
+        let mut detach = Detach { answer, began, asked: began, asks: 1, is_forced: false };
         if was_accepted {
             self.ec2.note(format!("{volume} is still detaching from {instance}; retry"));
             self.ec2.sleep(self.memory.detach_time.get()).await?;
         }
         loop {
-            let reading = self.ec2.volume(volume).await?;
-            let held = reading.value.as_ref().and_then(|volume| volume.attachment_to(instance));
-            let mut force = false;
-            let should_ask = match (held, &answer) {
-                (None, Answer::Accepted { is_old: true } | Answer::NotAttached(_)) => break,
-                (None, _) if reading.is_newer_than(began) => break,
-                (_, Answer::Unknown(failure)) if asks >= UNKNOWN_ASKS => return Err(failure.clone().into()),
-                (_, Answer::Unknown(_)) => true,
-                // This "gone" may date from before the attach. EC2's refusal to detach will settle it.
-                (None, Answer::Accepted { .. }) => {
-                    answer = self.confirm_detached(volume, instance, &mut asks).await?;
-                    if matches!(answer, Answer::NotAttached(_)) {
-                        break;
-                    }
-                    false
-                }
-                (None, Answer::Refused(_)) => false,
-                (Some(held), Answer::Refused(failure)) if !held.is_leaving() => {
-                    return Err(refused(failure, held));
-                }
-                (Some(held), Answer::NotAttached(failure)) if reading.is_newer_than(asked) => {
-                    return Err(refused(failure, held));
-                }
-                (Some(_), Answer::NotAttached(_)) => false,
-                (Some(held), _) => {
-                    let age = self.note_stall(volume, held);
-                    let is_overdue = self.config.force_detach_after.is_some_and(|limit| age >= limit);
-                    force = is_overdue && !is_forced && reading.is_newer_than(began);
-                    force || (!held.is_leaving() && reading.is_newer_than(asked + Duration::from_secs(5)))
-                }
-            };
-            if let Answer::NotAttached(failure) | Answer::Refused(failure) | Answer::Unknown(failure) =
-                &answer
-            {
-                let state = held.map_or("gone".to_owned(), |held| held.state.to_string());
+            let reading = self.ec2.volume(volume).await?.map(|seen| seen?.attachment_to(instance).cloned());
+            if let Some(failure) = detach.answer.failure() {
+                let state = reading.value.as_ref().map_or("gone".to_owned(), |held| held.state.to_string());
                 self.ec2.note(format!("{failure}, and EC2 shows {volume} on {instance} as {state}; retry"));
             }
-            poll.pause().await?;
-            if should_ask {
-                answer = self.ask_to_detach(volume, instance, force).await?;
-                (asked, asks) = (Instant::now(), asks + 1);
-                is_forced |= force && matches!(answer, Answer::Accepted { .. });
+            let next = match detach.judge(&reading)? {
+                Verdict::Detached => break,
+                Verdict::Unsure(next) => next,
+                Verdict::Stalled(held) => self.stalled(volume, held, &detach, &reading)?,
+            };
+            match next {
+                Next::Look => poll.pause().await?,
+                Next::Ask { force } => {
+                    // Stale reads can prompt many asks, so all but the first repeat are spaced out.
+                    self.ec2.sleep(if detach.asks > 1 { ASK_GAP } else { Duration::ZERO }).await?;
+                    detach.answer = self.ask_to_detach(volume, instance, force).await?;
+                    (detach.asked, detach.asks) = (Instant::now(), detach.asks + 1);
+                    detach.is_forced |= force && matches!(detach.answer, Answer::Accepted { .. });
+                    if reading.value.is_none() && matches!(detach.answer, Answer::NotAttached(_)) {
+                        break;
+                    }
+                }
             }
         }
         if was_accepted {
@@ -123,18 +160,30 @@ impl Controller {
         Ok(())
     }
 
-    /// Asks again. Stale reads can prompt this many times, so all but the first repeat are spaced out.
-    async fn confirm_detached(
-        &self,
-        volume: &VolumeId,
-        instance: &InstanceId,
-        asks: &mut u32,
-    ) -> Result<Answer> {
-        *asks += 1;
-        if *asks > 2 {
-            self.ec2.sleep(Duration::from_millis(500)).await?;
+    /// What to do about a detach that EC2 has begun and not finished.
+    fn stalled(&self, volume: &VolumeId, held: &Attachment, detach: &Detach, reading: &Seen) -> Result<Next> {
+        let age = self.memory.stalls.observe(volume, held, Goal::Detach);
+        let mut state = format!(
+            "{volume} is still {} on {}, {}s after the detach began",
+            held.state,
+            held.instance,
+            age.as_secs()
+        );
+        if let Some(failure) = detach.answer.failure() {
+            state += &format!(", and {failure}");
         }
-        self.ask_to_detach(volume, instance, false).await
+        state += "; if that lasts, unmount it there or stop the instance (see also --force-detach-after)";
+        let is_fresh = reading.is_newer_than(detach.began);
+        if reading.is_newer_than(detach.began + LONGEST_WAIT) {
+            return Err(Error::unavailable(state));
+        }
+        self.ec2.note(state);
+        if is_fresh && !detach.is_forced && self.config.force_detach_after.is_some_and(|limit| age >= limit) {
+            return Ok(Next::Ask { force: true });
+        }
+        // It was attached again, or EC2 dropped the request.
+        let is_ignored = !held.is_leaving() && reading.is_newer_than(detach.asked + Duration::from_secs(5));
+        Ok(if is_ignored { Next::Ask { force: false } } else { Next::Look })
     }
 
     async fn ask_to_detach(&self, volume: &VolumeId, instance: &InstanceId, force: bool) -> Result<Answer> {
@@ -156,18 +205,6 @@ impl Controller {
             // A policy that tests tags denies calls on what no longer exists, so a denial needs a look too.
             Class::Refused | Class::Denied => Ok(Answer::Refused(failure)),
         }
-    }
-
-    fn note_stall(&self, volume: &VolumeId, held: &Attachment) -> Duration {
-        let age = self.memory.stalls.observe(volume, held, Goal::Detach);
-        self.ec2.note(format!(
-            "{volume} is still {} on {}, {}s after the detach began; if that lasts, unmount it there or stop \
-             the instance (see also --force-detach-after)",
-            held.state,
-            held.instance,
-            age.as_secs()
-        ));
-        age
     }
 
     async fn detach_everywhere(&self, volume: &VolumeId) -> Result<()> {

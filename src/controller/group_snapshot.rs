@@ -90,8 +90,14 @@ impl Controller {
         let is_wanted =
             |snapshot: &Snapshot| snapshot.volume.as_ref().is_some_and(|volume| volumes.contains(volume));
         let (members, strays): (Vec<_>, Vec<_>) = found.into_iter().partition(is_wanted);
+        let made = self.memory.snapshots.get(&id).map(|attempt| attempt.made).unwrap_or_default();
         for stray in &strays {
-            self.remove_snapshot(&stray.id).await?;
+            // Anything else with the group's tags is somebody's copy of a member.
+            if made.contains(&stray.id) || members.iter().any(|member| member.started == stray.started) {
+                self.remove_snapshot(&stray.id).await?;
+            } else {
+                tracing::warn!(snapshot = %stray.id, group = id, "it has the group's tags, but is no member");
+            }
         }
         let taken: BTreeSet<_> = members.iter().filter_map(|member| member.volume.clone()).collect();
         if members.len() > taken.len() {

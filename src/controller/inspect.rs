@@ -84,7 +84,10 @@ impl Controller {
             volumes.retain(|v| !v.is_deleted() && this.config.tagging.owner(&v.tags) != Owner::OtherCluster);
             let Listed { entries, next_token } = page.cut(volumes, |volume| volume.id.as_str());
             // The attacher needs the listing far more than anybody needs the conditions in it.
-            let health = this.ec2.health(None).await.unwrap_or_else(|error| {
+            let patience = deadline.saturating_duration_since(Instant::now()) / 2;
+            let health = tokio::time::timeout(patience, this.ec2.health(None)).await;
+            let health = health.unwrap_or_else(|_| Err(Error::unavailable("DescribeVolumeStatus is slow")));
+            let health = health.unwrap_or_else(|error| {
                 tracing::warn!(%error, "listing volumes without their conditions");
                 Vec::new()
             });

@@ -3,23 +3,22 @@
 //! It holds what we did, never what went wrong: it can spare a call the wait for a fresh read, or
 //! make it wait for one, but every answer still comes from EC2.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{device_names::DeviceNames, modify::Wishes, snapshot_once::Attempt, stalls::Stalls};
-use crate::{
-    ec2::NewVolume,
-    model::{Attachment, InstanceId, Modification, SnapshotId, VolumeId},
+use super::{
+    create::Sent, device_names::DeviceNames, modify::Wishes, snapshot_once::Attempt, stalls::Stalls,
 };
+use crate::model::{Attachment, InstanceId, Modification, SnapshotId, VolumeId};
 
 /// The pause before something that failed for a lasting reason is tried again.
 const RETRY_GAP: Duration = Duration::from_secs(3);
 
 pub(super) struct Memory {
     /// By volume name: the last create that EC2 answered. Replaying it tells whether its volume lives.
-    pub creates: Recent<String, Arc<NewVolume>>,
+    pub creates: Recent<String, Sent>,
     /// By volume name: the first client token that is not known to be spent.
     pub next_token: Recent<String, u32>,
     /// By operation key: when a write left that reads may not show yet.

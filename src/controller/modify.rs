@@ -138,7 +138,14 @@ impl Controller {
         if !set_tags.is_empty() {
             self.ec2.create_tags(volume.id.as_str(), &set_tags).await?;
         }
-        self.ec2.delete_tags(volume.id.as_str(), delete_tags).await?;
+        let mut delete_tags = delete_tags.clone();
+        // Otherwise the next growth would put the old ratio back.
+        if matches!(request.attributes.iops, Some(Iops::Exactly(_)))
+            && volume.tags.contains_key(tags::IOPS_PER_GIB)
+        {
+            delete_tags.push(tags::IOPS_PER_GIB.to_owned());
+        }
+        self.ec2.delete_tags(volume.id.as_str(), &delete_tags).await?;
         Ok(size_gib)
     }
 

@@ -84,7 +84,7 @@ impl Controller {
                     return Ok(volume);
                 }
                 Some(volume) => match volume.attachments.first() {
-                    Some(held) => self.await_release(id, held, &mut holder, since, true).await?,
+                    Some(held) => self.await_release(id, held, &mut holder, since, is_fresh).await?,
                     // EC2 would fail over under a writer, so only a fresh read can say that there is none.
                     None if is_fresh && !may_be_failing_over => {
                         match self.ec2.fail_over(id, &volume.location.zone).await {

@@ -23,6 +23,11 @@ fn page<T: Described>(
     Ok((items, next.map(str::to_owned)))
 }
 
+/// EC2 may cut pages before it filters, so a paged look-up could have to walk the whole account.
+fn page_size(filters: &Option<Vec<Filter>>) -> Option<i32> {
+    filters.is_none().then_some(PAGE_SIZE)
+}
+
 fn tag_or_id<'a>(filter: &str, tags: &'a model::Map, id: &'a str) -> Option<&'a str> {
     filter.strip_prefix("tag:").map_or(Some(id), |key| tags.get(key).map(String::as_str))
 }
@@ -41,7 +46,8 @@ impl Described for Volume {
     fn page(client: &Client, filter: Option<Filter>, token: Option<String>) -> Paged<'_, Self> {
         let call = client.sdk.describe_volumes().set_filters(filter.map(|filter| vec![filter]));
         Box::pin(async move {
-            let call = call.max_results(PAGE_SIZE).set_next_token(token);
+            let size = page_size(call.get_filters());
+            let call = call.set_max_results(size).set_next_token(token);
             let reply = client.send(Self::ACTION, Box::pin(call.send())).await?;
             page(reply.volumes().iter().map(convert::volume), reply.next_token())
         })
@@ -58,7 +64,8 @@ impl Described for Instance {
     fn page(client: &Client, filter: Option<Filter>, token: Option<String>) -> Paged<'_, Self> {
         let call = client.sdk.describe_instances().set_filters(filter.map(|filter| vec![filter]));
         Box::pin(async move {
-            let call = call.max_results(PAGE_SIZE).set_next_token(token);
+            let size = page_size(call.get_filters());
+            let call = call.set_max_results(size).set_next_token(token);
             let reply = client.send(Self::ACTION, Box::pin(call.send())).await?;
             let instances = reply.reservations().iter().flat_map(|reservation| reservation.instances());
             page(instances.map(convert::instance), reply.next_token())
@@ -86,7 +93,8 @@ impl Described for Snapshot {
             .set_owner_ids((!is_by_id).then(|| vec!["self".to_owned()]))
             .set_filters(filter.map(|filter| vec![filter]));
         Box::pin(async move {
-            let call = call.max_results(PAGE_SIZE).set_next_token(token);
+            let size = page_size(call.get_filters());
+            let call = call.set_max_results(size).set_next_token(token);
             let reply = client.send(Self::ACTION, Box::pin(call.send())).await?;
             page(reply.snapshots().iter().map(convert::snapshot), reply.next_token())
         })
@@ -103,7 +111,8 @@ impl Described for Modification {
     fn page(client: &Client, filter: Option<Filter>, token: Option<String>) -> Paged<'_, Self> {
         let call = client.sdk.describe_volumes_modifications().set_filters(filter.map(|filter| vec![filter]));
         Box::pin(async move {
-            let call = call.max_results(PAGE_SIZE).set_next_token(token);
+            let size = page_size(call.get_filters());
+            let call = call.set_max_results(size).set_next_token(token);
             let reply = client.send(Self::ACTION, Box::pin(call.send())).await?;
             let mut page =
                 page(reply.volumes_modifications().iter().map(convert::modification), reply.next_token())?;

@@ -15,6 +15,9 @@ use crate::model::{
     Zone, ZoneId, tags,
 };
 
+const LIMITS_PATIENCE: Duration = Duration::from_secs(3);
+const ASK_LIMITS_AGAIN: Duration = Duration::from_secs(30);
+
 /// An answer that may be stale: it shows EC2 as it was up to `--max-read-lag` before it was asked for.
 #[derive(Clone, Debug)]
 pub struct Reading<T> {
@@ -29,7 +32,7 @@ impl<T> Reading<T> {
         self.sent >= moment + self.max_lag
     }
 
-    fn map<U>(self, change: impl FnOnce(T) -> U) -> Reading<U> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Reading<U> {
         Reading { value: change(self.value), sent: self.sent, max_lag: self.max_lag }
     }
 }
@@ -50,7 +53,15 @@ pub(super) struct Lanes {
     grouped_snapshots: Arc<Lane<Snapshot>>,
     /// Facts that never change. The second has at most one entry for each instance type.
     zones: Mutex<BTreeMap<ZoneId, Zone>>,
-    ebs_limits: tokio::sync::Mutex<BTreeMap<String, EbsLimits>>,
+    ebs_limits: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<TypeEntry>>>>,
+    /// Listings cannot be merged, so together they take one place in the budget's line, like a lane.
+    listings: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct TypeEntry {
+    limits: Option<EbsLimits>,
+    asked: Option<Instant>,
 }
 
 impl Lanes {
@@ -64,7 +75,8 @@ impl Lanes {
             named_snapshots: Lane::new(watcher, format!("tag:{}", tags::SNAPSHOT_NAME)),
             grouped_snapshots: Lane::new(watcher, format!("tag:{}", tags::GROUP)),
             zones: Mutex::default(),
-            ebs_limits: Default::default(),
+            ebs_limits: Mutex::default(),
+            listings: Default::default(),
         }
     }
 }
@@ -140,29 +152,34 @@ impl Ec2 {
         Ok(zones)
     }
 
-    /// What an instance type allows. Attaching works without this, so a refusal reads as "not known".
+    /// What an instance type allows. Attaching works without this, so it waits only briefly, and a
+    /// failure reads as "not known" until the next time that EC2 is asked.
     pub async fn ebs_limits(&self, instance_type: &str) -> Result<EbsLimits> {
-        let mut known = self.progress.while_wanted(self.shared.lanes.ebs_limits.lock()).await?;
-        if let Some(limits) = known.get(instance_type) {
-            return Ok(*limits);
-        }
-        let call = || self.sdk().describe_instance_types().instance_types(instance_type.into()).send();
-        let limits = match self.call("DescribeInstanceTypes", Retry::Always, call).await {
-            Ok(reply) => {
-                let ebs = reply.instance_types().first().and_then(|described| described.ebs_info());
-                EbsLimits {
-                    attachments: convert::count(ebs.and_then(|ebs| ebs.maximum_ebs_attachments())),
-                    cards: convert::count(ebs.and_then(|ebs| ebs.maximum_ebs_cards())).unwrap_or(1),
+        let entry = self.shared.lanes.ebs_limits.lock().entry(instance_type.to_owned()).or_default().clone();
+        let mut entry = self.progress.while_wanted(entry.lock()).await?;
+        if entry.limits.is_none() && entry.asked.is_none_or(|asked| asked.elapsed() > ASK_LIMITS_AGAIN) {
+            let call = || self.sdk().describe_instance_types().instance_types(instance_type.into()).send();
+            let call = self.call("DescribeInstanceTypes", Retry::Always, call);
+            match tokio::time::timeout(LIMITS_PATIENCE, call).await {
+                Ok(Ok(reply)) => {
+                    let ebs = reply.instance_types().first().and_then(|described| described.ebs_info());
+                    entry.limits = Some(EbsLimits {
+                        attachments: convert::count(ebs.and_then(|ebs| ebs.maximum_ebs_attachments())),
+                        cards: convert::count(ebs.and_then(|ebs| ebs.maximum_ebs_cards())).unwrap_or(1),
+                    });
+                }
+                failed => {
+                    let cause = failed.ok().and_then(Result::err).map(tracing::field::display);
+                    tracing::warn!(
+                        instance_type,
+                        cause,
+                        "the type's EBS cards are not known; using the first"
+                    );
                 }
             }
-            Err(failure) if matches!(failure.class, Class::Denied | Class::Refused) => {
-                tracing::warn!(instance_type, %failure, "volumes will all go on the first EBS card");
-                EbsLimits::default()
-            }
-            Err(_) => return Ok(EbsLimits::default()),
-        };
-        known.insert(instance_type.to_owned(), limits);
-        Ok(limits)
+            entry.asked = Some(Instant::now());
+        }
+        Ok(entry.limits.unwrap_or_default())
     }
 
     async fn look<T: Described>(&self, lane: &Arc<Lane<T>>, value: &str) -> Result<Reading<Vec<T>>> {
@@ -185,7 +202,9 @@ impl Ec2 {
             &filter.map(|(name, value)| Filter::builder().name(name).values(filter_value(value)).build());
         let watcher = &self.shared.watcher;
         let read = || async move {
+            let place = self.shared.lanes.listings.lock().await;
             watcher.budget.turn().await;
+            drop(place);
             let sent = Instant::now();
             let value = watcher.read_all(filter.clone()).await?;
             Ok::<_, Failure>(Reading { value, sent, max_lag: self.max_read_lag() })

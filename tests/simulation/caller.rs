@@ -12,6 +12,8 @@ pub struct Caller<'a> {
     cluster: &'a Cluster,
     timeout: Duration,
     replica: Cell<usize>,
+    /// The chance, at each attempt, that it goes to the other controller.
+    fickleness: f64,
     /// When it last left each controller.
     left: [Cell<Option<Instant>>; 2],
 }
@@ -20,7 +22,17 @@ impl<'a> Caller<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         // The sidecars' default, the chart's, and Nomad's.
         let timeout = Duration::from_secs(cluster.pick(&[15, 60, 120]));
-        Self { cluster, timeout, replica: cluster.pick(&[0, 1]).into(), left: Default::default() }
+        Self {
+            cluster,
+            timeout,
+            replica: cluster.pick(&[0, 1]).into(),
+            fickleness: 0.2,
+            left: Default::default(),
+        }
+    }
+
+    pub fn loyal(cluster: &'a Cluster) -> Self {
+        Self { fickleness: 0.0, ..Self::new(cluster) }
     }
 
     pub fn replica(&self) -> usize {
@@ -88,7 +100,7 @@ impl<'a> Caller<'a> {
     /// A lease or a health check takes longer than the read lag to send a caller back to a controller
     /// that it left. One that has restarted can be used at once.
     async fn maybe_change_controller(&self) {
-        if self.cluster.chance(0.2) {
+        if self.cluster.chance(self.fickleness) {
             let (from, to) = (self.replica(), 1 - self.replica());
             if let Some(left) = self.left[to].get().filter(|left| *left > self.cluster.replica(to).started) {
                 sleep_until(left + self.cluster.max_read_lag).await;

@@ -81,6 +81,13 @@ impl Cluster {
         Replica { process, service, started: Instant::now() }
     }
 
+    /// A refusal, unlike an OK, may rest on a stale read. Once no call may fail, that cause must go too.
+    pub async fn let_reads_catch_up_if_calm(&self) {
+        if self.calm_since.get().is_some() {
+            tokio::time::sleep(self.max_read_lag).await;
+        }
+    }
+
     pub fn chance(&self, probability: f64) -> bool {
         self.rng.borrow_mut().f64() < probability
     }

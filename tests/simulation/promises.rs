@@ -38,6 +38,32 @@ fn the_promises_hold_through_faults_and_nothing_leaks() {
 }
 
 #[test]
+fn lag_alone_fails_no_call() {
+    for_each_seed(30, async |seed| {
+        let cluster = Cluster::new(seed);
+        cluster.region.configure(|model| model.rate_limits = None);
+        cluster.calm_since.set(Some(Instant::now()));
+        join_all(["db-1", "db-2"].map(|name| Workload::new(&cluster, name.to_owned()).live())).await;
+    });
+}
+
+/// With a bound of a day and a caller who waits ten minutes, a call that waited out the bound would fail.
+#[test]
+fn no_call_waits_out_the_lag_bound_when_nothing_goes_wrong() {
+    simulate(async {
+        let cluster =
+            Cluster::with_model(Model::aws(), Duration::from_secs(86_400), fastrand::Rng::with_seed(1));
+        cluster.calm_since.set(Some(Instant::now()));
+        let (caller, node) =
+            (Caller::loyal(&cluster), cluster.region.add_instance(NewInstance::in_zone(DEFAULT_ZONE)));
+        for size_gib in [1, 1, 2, 3] {
+            one_life(&cluster, &caller, "db", size_gib, &node).await;
+        }
+        assert_eq!(cluster.region.volumes_where(|volume| !volume.is_live()).len(), 4);
+    });
+}
+
+#[test]
 fn a_seed_replays_call_for_call() {
     for seed in 0..3 {
         let calls = || format!("{:?}", simulate(run(seed)));
@@ -54,8 +80,10 @@ fn a_thousand_volumes_live_and_die_within_the_describe_budget() {
         let began = Instant::now();
         let add_node = |_| cluster.region.add_instance(NewInstance::in_zone(DEFAULT_ZONE));
         let nodes: Vec<_> = (0..50).map(add_node).collect();
-        let lives =
-            futures::stream::iter(0..1_000).map(|number| one_life(cluster, number, &nodes[number % 50]));
+        let nodes = &nodes;
+        let lives = futures::stream::iter(0..1_000).map(|number| async move {
+            one_life(cluster, &Caller::new(cluster), &format!("pvc-{number}"), 1, &nodes[number % 50]).await
+        });
         lives.buffer_unordered(200).count().await;
 
         let (calls, seconds) = (cluster.region.calls(), began.elapsed().as_secs());
@@ -66,11 +94,10 @@ fn a_thousand_volumes_live_and_die_within_the_describe_budget() {
     });
 }
 
-async fn one_life(cluster: &Cluster, number: usize, node: &str) {
-    let caller = Caller::new(cluster);
+async fn one_life(cluster: &Cluster, caller: &Caller<'_>, name: &str, size_gib: u32, node: &str) {
     let create = pb::CreateVolumeRequest {
-        name: format!("pvc-{number}"),
-        capacity_range: Some(gib(1)),
+        name: name.to_owned(),
+        capacity_range: Some(gib(size_gib)),
         volume_capabilities: vec![writer()],
         ..Default::default()
     };

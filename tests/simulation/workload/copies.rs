@@ -76,6 +76,7 @@ impl Workload<'_> {
 
     /// A group of one, on a node whose other volumes come and go.
     pub(super) async fn group_snapshot(&self) {
+        self.cluster.let_reads_catch_up_if_calm().await;
         let message = pb::CreateVolumeGroupSnapshotRequest {
             name: format!("{} group {}", self.name, self.steps),
             source_volume_ids: vec![self.volume.clone()],

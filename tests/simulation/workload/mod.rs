@@ -249,6 +249,7 @@ impl<'a> Workload<'a> {
         self.write(&doomed);
         let end = self.cluster.pick(&[InstanceState::Stopped, InstanceState::Terminated]);
         self.cluster.region.set_instance_state(&doomed, end).unwrap();
+        self.cluster.let_reads_catch_up_if_calm().await;
         if !self.cluster.config.reclaim_from_stopped {
             self.unpublish(&doomed).await;
         }
