@@ -28,6 +28,7 @@ const SURVEY_GAP: Duration = Duration::from_secs(3);
 const LOOK_GAP: Duration = Duration::from_secs(1);
 /// Between one visit to a node and the next.
 const REST: Duration = Duration::from_secs(4);
+const REST_WHEN_SETTLED: Duration = Duration::from_secs(15);
 /// Other controllers edit a dead node and its pods too, so a write may lose a race or two.
 const ATTEMPTS: u32 = 4;
 const MOST_PODS_NAMED: usize = 10;
@@ -67,26 +68,26 @@ impl<C: Cluster> Fence<C> {
     }
 
     async fn visit(self, name: String, is_silent: bool) {
-        match self.cluster.node(&name).await {
-            Ok(Some(node)) => {
-                let (outcome, reason, words) = if is_silent {
-                    (self.fence(&node).await, "NotFenced", "The node is silent, but its pods stay")
-                } else {
-                    (self.lift(&node).await, "StillFenced", "The node is back, but stays out of service")
-                };
-                match outcome {
-                    Ok(()) => {}
-                    // Something changed under us. The next visit starts from what is true then.
-                    Err(error) if error.kind == Kind::Aborted => tracing::debug!(node = name, %error),
-                    Err(why) => {
-                        self.cluster.report(&node, Notice::warning(reason, format!("{words}: {why}"))).await
-                    }
-                }
-            }
-            Ok(None) => {}
-            Err(error) => tracing::warn!(node = name, %error),
+        let outcome = self.attend(&name, is_silent).await;
+        if let Err(error) = &outcome {
+            tracing::debug!(node = name, %error, "will look again");
         }
-        sleep(REST).await;
+        sleep(if outcome.is_ok() { REST_WHEN_SETTLED } else { REST }).await;
+    }
+
+    async fn attend(&self, name: &str, is_silent: bool) -> Result<()> {
+        let found = self.cluster.node(name).await.inspect_err(|error| tracing::warn!(node = name, %error));
+        let Some(node) = found? else { return Ok(()) };
+        let (outcome, reason, words) = if is_silent {
+            (self.fence(&node).await, "NotFenced", "The node is silent, but its pods stay")
+        } else {
+            (self.lift(&node).await, "StillFenced", "The node is back, but stays out of service")
+        };
+        // What was aborted had only changed under us. The next visit starts from what is true then.
+        if let Some(why) = outcome.as_ref().err().filter(|error| error.kind != Kind::Aborted) {
+            self.cluster.report(&node, Notice::warning(reason, format!("{words}: {why}"))).await;
+        }
+        outcome
     }
 
     async fn fence(&self, node: &Node) -> Result<()> {

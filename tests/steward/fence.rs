@@ -127,6 +127,8 @@ async fn a_node_whose_instance_is_off_is_tainted_and_loses_only_the_pods_that_us
         world.pod("other-driver", "files", Some("n1"), "Running");
         world.pod("other-node", "data", Some("n2"), "Pending");
         world.pod("finished", "data", Some("n1"), "Succeeded");
+        world.pod("held", "data", Some("n1"), "Running");
+        world.edit_in_shop("pods", "held", json!({ "metadata": { "deletionGracePeriodSeconds": 0 } }));
         world.pod("daemon", "data", Some("n1"), "Running");
         let owner = json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1" });
         world.edit_in_shop("pods", "daemon", json!({ "metadata": { "ownerReferences": [owner] } }));
@@ -137,7 +139,7 @@ async fn a_node_whose_instance_is_off_is_tainted_and_loses_only_the_pods_that_us
         scene.fall_silent(state);
         pass(120).await;
         assert_eq!(scene.taints(), [our_taint()]);
-        assert_eq!(scene.pods(), ["daemon", "finished", "other-driver", "other-node"]);
+        assert_eq!(scene.pods(), ["daemon", "finished", "held", "other-driver", "other-node"]);
         assert_eq!(scene.reasons(), ["Fenced", "PodsDeleted"]);
     }
 }

@@ -140,7 +140,10 @@ impl Fencing {
         let there = ListParams::default().fields(&format!("spec.nodeName={node}"));
         let has_claims = |pod: core::Pod| {
             let is_tied = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
-            (!is_tied && !objects::has_ended(&pod) && !objects::claims(&pod).is_empty()).then_some(pod)
+            // Only a finalizer, which is its owner's to remove, keeps such a pod listed.
+            let is_deleted = pod.metadata.deletion_grace_period_seconds == Some(0);
+            (!is_tied && !is_deleted && !objects::has_ended(&pod) && !objects::claims(&pod).is_empty())
+                .then_some(pod)
         };
         let mut pods = Vec::new();
         for pod in list("list the node's pods", Api::all(self.client.clone()), there, has_claims).await? {
