@@ -11,12 +11,12 @@ fail() {
   return 1
 }
 
-# eventually COMMAND...: retries until COMMAND succeeds. Bash suspends `set -e` inside it, so a
-# function passed here must join its steps with &&.
+# eventually COMMAND...: retries until COMMAND succeeds, and leaves what it printed in EVENTUAL_OUTPUT.
+# Bash suspends `set -e` inside it, so a function passed here must join its steps with &&.
 eventually() {
-  local deadline=$((SECONDS + PATIENCE)) tries=0 output
-  until output=$("$@" 2>&1); do
-    ((SECONDS < deadline)) || fail "still not so after ${PATIENCE}s: $*"$'\n'"$output" || return
+  local deadline=$((SECONDS + PATIENCE)) tries=0
+  until EVENTUAL_OUTPUT=$("$@" 2>&1); do
+    ((SECONDS < deadline)) || fail "still not so after ${PATIENCE}s: $*"$'\n'"$EVENTUAL_OUTPUT" || return
     if ((++tries < 4)); then sleep 0.2; else sleep 1; fi
   done
 }

@@ -43,7 +43,8 @@ all_scenarios() { basename -s .sh "$E2E/$SUITE"/scenarios/*.sh; }
 
 # Runs one of the suite's functions in the rig. In the background, so that a signal is handled at once.
 inside() {
-  nsenter --target "$(<"$RIG/pid")" --all --wd="$RIG" "$E2E/$SUITE/run" --inside "$RIG" "$@" <&0 &
+  env --default-signal=INT nsenter --target "$(<"$RIG/pid")" --all --wd="$RIG" \
+    "$E2E/$SUITE/run" --inside "$RIG" "$@" <&0 &
   wait $!
 }
 

@@ -14,13 +14,10 @@ make_workload_tree() {
 # Prints "IDENTITY COUNT": which data the workload has, and how many writes it knows to be on disk.
 acknowledged() { in_workload "$1" cat /tmp/acknowledged; }
 
-is_writing() { mentions '^[0-9a-f]{32} [0-9]+$' acknowledged "$1"; }
+is_writing() { acknowledged "$1" | grep -xE '[0-9a-f]{32} [0-9]+'; }
 
 # Waits until the workload writes, and prints a checkpoint to give to has_data.
-checkpoint() {
-  local mark
-  eventually is_writing "$1" && mark=$(acknowledged "$1") && echo "$mark"
-}
+checkpoint() { eventually is_writing "$1" && tail -n 1 <<<"$EVENTUAL_OUTPUT"; }
 
 # has_data NAME CHECKPOINT: the workload reads every write up to the checkpoint, and has added more.
 has_data() {

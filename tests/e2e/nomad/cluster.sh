@@ -29,7 +29,13 @@ install_plugin() {
 # plugin_is_healthy ID CONTROLLERS NODES
 plugin_is_healthy() { prints "$2 $3" query "plugin/csi/$1" '"\(.ControllersHealthy) \(.NodesHealthy)"'; }
 
-driver_is_ready() { plugin_is_healthy zonal-csi 2 "${#ZONES[@]}"; }
+# The plugin's counts lag, so this also waits for any controller that a drain has set moving.
+driver_is_ready() {
+  prints 'run running run running' query job/zonal-csi-controller/allocations '
+    map(select(.ClientStatus | IN("pending", "running"))
+      | if .DesiredTransition.Migrate then "moving" else .DesiredStatus, .ClientStatus end) | join(" ")' &&
+    plugin_is_healthy zonal-csi 2 "${#ZONES[@]}"
+}
 
 cluster_start() {
   local n

@@ -15,6 +15,9 @@ makeIPTablesUtilChains: false
 oomScoreAdj: 0
 resolvConf: ""
 volumePluginDir: /var/lib/kubelet/volume-plugins
+# Scenarios kill containers, and should not slow those that follow.
+featureGates: {KubeletCrashLoopBackOffMax: true}
+crashLoopBackOff: {maxContainerRestartPeriod: 5s}
 # How soon a running pod's volume is grown.
 syncFrequency: 10s
 # The node plugin has to lift this before any workload can start.
