@@ -9,6 +9,7 @@ use super::{
     turn::{RETRY_PAUSE, Stop, patiently},
 };
 use crate::{
+    ec2::Failure,
     model::{Error, SnapshotId, SnapshotState, Volume, VolumeId, VolumeState, Zone, listed, quoted, tags},
     orchestrator::Step,
 };
@@ -102,9 +103,7 @@ impl Run<'_> {
                     self.report(stage, "waiting until EC2 allows another snapshot of it");
                     ec2.sleep(TOO_SOON_PAUSE).await?;
                 }
-                Err(failure) => {
-                    return Err(Error::from(failure).context(format!("snapshot of {}", source.id)).into());
-                }
+                Err(failure) => return Err(refused(&format!("take a snapshot of {}", source.id), &failure)),
             }
         };
         let which = if stage == Stage::FirstSnapshot {
@@ -155,9 +154,7 @@ impl Run<'_> {
             Err(failure) if failure.is("IdempotentParameterMismatch") => {
                 return Err(failed("vanished".to_owned()));
             }
-            Err(failure) => {
-                return Err(Error::from(failure).context(format!("copy of {} in {to}", source.id)).into());
-            }
+            Err(failure) => return Err(refused(&format!("copy {} to {to}", source.id), &failure)),
         };
         let (made, mut poll) = (Instant::now(), ec2.poll());
         loop {
@@ -173,4 +170,9 @@ impl Run<'_> {
             self.turn.look().await?;
         }
     }
+}
+
+fn refused(doing: &str, failure: &Failure) -> Stop {
+    Error::new(failure.kind(), format!("cannot {doing}: {failure}; run the move again, or use --abort"))
+        .into()
 }

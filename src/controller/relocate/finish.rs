@@ -7,7 +7,7 @@ use super::{
     turn::{Stop, patiently},
 };
 use crate::{
-    model::{Error, Volume, VolumeId, Zone, tags},
+    model::{Error, Snapshot, Volume, VolumeId, Zone, tags},
     orchestrator::Step,
 };
 
@@ -18,7 +18,7 @@ impl Run<'_> {
         let (source, _) = self.turn.look().await?;
         let copy = checked_copy(&source, copy, patiently(ec2, || ec2.volume(copy)).await?.value, to)?;
         self.report(Stage::Swap, format!("putting {} in its place", copy.id));
-        if is_unfinished(&copy, &source) {
+        if is_unfinished(&copy, &source.id) {
             // For a moment both have the name, which CreateVolume refuses. If neither had, it would make a
             // blank volume.
             if let Some(name) = source.tags.get(tags::VOLUME_NAME) {
@@ -54,11 +54,12 @@ impl Run<'_> {
     /// settled, that the source is not swapped.
     pub(super) async fn discard_copies(&mut self) -> Result<(), Stop> {
         let (ec2, source) = (self.mover.ec2, self.subject.volume);
-        let copies =
-            patiently(ec2, || ec2.list_volumes(Some((tags::UNFINISHED_COPY, source.as_str())))).await?;
-        // The second tag spares a volume whose first one came from a copy of its tags, not from a move.
-        let is_draft =
-            |copy: &&Volume| !copy.is_deleted() && copy.id != *source && copy.tags.contains_key(tags::MOVING);
+        let filter = format!("tag:{}", tags::UNFINISHED_COPY);
+        let copies = patiently(ec2, || ec2.list_volumes(Some((&filter, source.as_str())))).await?;
+        // What is deleted does not rest on the filter alone.
+        let is_draft = |copy: &&Volume| {
+            !copy.is_deleted() && is_unfinished(copy, source) && copy.tags.contains_key(tags::MOVING)
+        };
         for Volume { id, .. } in copies.value.iter().filter(is_draft) {
             let began = Instant::now();
             self.report(Stage::Start, format!("discarding the unfinished copy {id}"));
@@ -80,9 +81,11 @@ impl Run<'_> {
         let (ec2, source) = (self.mover.ec2, self.subject.volume);
         self.report(Stage::CleanUp, "removing the snapshots");
         self.turn.settled_source().await?;
-        let helpers =
-            patiently(ec2, || ec2.list_snapshots(Some((tags::MOVE_HELPER, source.as_str())))).await?;
-        for helper in helpers.value.iter().filter(|helper| helper.volume.as_ref() == Some(source)) {
+        let filter = format!("tag:{}", tags::MOVE_HELPER);
+        let helpers = patiently(ec2, || ec2.list_snapshots(Some((&filter, source.as_str())))).await?;
+        let is_helper =
+            |it: &&Snapshot| it.volume.as_ref() == Some(source) && it.tags.contains_key(tags::MOVE_HELPER);
+        for helper in helpers.value.iter().filter(is_helper) {
             if let Err(failure) = self.turn.try_write(|| ec2.delete_snapshot(&helper.id)).await?
                 && !failure.is("InvalidSnapshot.NotFound")
             {
@@ -98,8 +101,8 @@ impl Run<'_> {
     }
 }
 
-fn is_unfinished(copy: &Volume, source: &Volume) -> bool {
-    copy.tags.get(tags::UNFINISHED_COPY).is_some_and(|of| of == source.id.as_str())
+fn is_unfinished(copy: &Volume, source: &VolumeId) -> bool {
+    copy.tags.get(tags::UNFINISHED_COPY).is_some_and(|of| of == source.as_str())
 }
 
 /// The copy that the source names, if it is fit to take the source's place.
@@ -113,7 +116,7 @@ fn checked_copy(source: &Volume, id: &VolumeId, copy: Option<Volume>, to: &Zone)
         Some(copy) if copy.location.zone != *to => {
             format!("in {}; finish with that zone, and move the copy on from there", copy.location.zone)
         }
-        Some(copy) if is_unfinished(&copy, source) && !record::is_detached(source) => format!(
+        Some(copy) if is_unfinished(&copy, &source.id) && !record::is_detached(source) => format!(
             "but has been attached since, outside the driver; detach it, and then run the move again to go on \
              without the writes made there, or {take_back} to keep them"
         ),

@@ -100,7 +100,7 @@ impl Mover<'_> {
         };
         let outcome = undo.await;
         if outcome.is_err() {
-            for run in &mut runs {
+            for run in &runs {
                 run.turn.leave_if_settled().await;
             }
         }

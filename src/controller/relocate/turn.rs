@@ -116,12 +116,15 @@ impl<'a> Turn<'a> {
         Ok(patiently(ec2, || async { Ok(ec2.delete_tags(id.as_str(), &own).await?) }).await?)
     }
 
-    /// After a failure. A key that stays only makes the next run wait.
-    pub async fn leave_if_settled(&mut self) {
-        if !self.key.is_empty()
-            && self.settled <= Instant::now()
-            && let Err(failure) =
-                self.ec2.delete_tags(self.source.as_str(), std::slice::from_ref(&self.key)).await
+    /// After a failure. A run that finds no key waits for nothing, so this one's stays until every read
+    /// shows its writes, and for good if one of them may still be on its way.
+    pub async fn leave_if_settled(&self) {
+        if self.key.is_empty() || self.settled > Instant::now() {
+            return;
+        }
+        sleep_until(self.settled + self.ec2.max_read_lag()).await;
+        if let Err(failure) =
+            self.ec2.delete_tags(self.source.as_str(), std::slice::from_ref(&self.key)).await
         {
             tracing::debug!(volume = %self.source, %failure, "the next move will wait for this one");
         }
