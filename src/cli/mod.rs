@@ -9,6 +9,7 @@ mod logging;
 mod node;
 mod orchestrator;
 mod pre_stop;
+mod relocate;
 mod report;
 mod sandbox;
 mod sandbox_control;
@@ -69,6 +70,8 @@ enum Command {
         #[arg(allow_hyphen_values = true)]
         _flags: Vec<String>,
     },
+    /// Move a volume to another zone, by snapshot
+    Move(relocate::MoveArgs),
     /// Run a simulated region with the driver in front of it, or command one that is running
     Sandbox(sandbox::SandboxArgs),
     /// Watch the driver work against a simulated region, with no AWS account
@@ -79,6 +82,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Demo => demo::run().await?,
+            Self::Move(args) => relocate::run(args).await?,
             Self::Sandbox(args) => sandbox::run(args).await?,
             Self::All { serve, controller, node } => serve::run(serve, Some(controller), Some(node)).await?,
             Self::Controller { serve, controller } => serve::run(serve, Some(controller), None).await?,

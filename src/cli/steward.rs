@@ -1,18 +1,20 @@
 //! `zonal-csi steward`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 
 use super::{
-    aws::AwsArgs,
+    aws::{AwsArgs, duration},
     logging::LoggingArgs,
     orchestrator::zone_of_own_node,
     serve::{DEFAULT_DRIVER_NAME, driver_name, termination},
 };
 use crate::{
-    orchestrator::kubernetes::{self, election::Election, events::Events, fencing::Fencing},
-    steward::Fence,
+    orchestrator::kubernetes::{
+        self, election::Election, events::Events, fencing::Fencing, stranded::Stranded,
+    },
+    steward::{Fence, Follow},
     telemetry,
 };
 
@@ -38,6 +40,18 @@ pub struct StewardArgs {
     #[arg(long, value_name = "ADDRESS")]
     health_endpoint: Option<String>,
 
+    /// How long a pod must be unschedulable before the volumes that opt in follow it to another zone
+    #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
+    follow_after: Duration,
+
+    /// How long a volume that has moved stays where it is
+    #[arg(long, default_value = "6h", value_parser = duration, value_name = "DURATION")]
+    follow_cooldown: Duration,
+
+    /// How many pods' volumes may be moving at once; 0 turns following off
+    #[arg(long, default_value_t = 2, value_name = "COUNT")]
+    max_moves: usize,
+
     #[command(flatten)]
     aws: AwsArgs,
 
@@ -54,12 +68,20 @@ pub async fn run(args: StewardArgs) -> anyhow::Result<()> {
         telemetry::http::serve_health(address).await?;
     }
     let events = Events::new(client.clone());
+    let follow = Follow {
+        cluster: Stranded { client: client.clone(), driver: args.driver_name.clone() },
+        events: events.clone(),
+        ec2: ec2.clone(),
+        after: args.follow_after,
+        cooldown: args.follow_cooldown,
+        most_at_once: args.max_moves,
+    };
     let fence = Fence { cluster: Fencing::new(client.clone(), events, args.driver_name.clone()), ec2 };
 
     let lease = format!("{}-steward", args.driver_name.to_ascii_lowercase().replace('.', "-"));
     let mut election = Election::new(client, args.leader_election_namespace.as_deref(), lease, identity());
     tokio::select! {
-        never = election.lead(|| fence.run()) => match never {},
+        never = election.lead(|| async { tokio::join!(fence.run(), follow.run()).0 }) => match never {},
         () = terminated => {}
     }
     election.resign().await;

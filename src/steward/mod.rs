@@ -3,7 +3,9 @@
 
 mod cluster;
 mod fence;
+mod follow;
 mod heartbeats;
 
 pub use cluster::Cluster;
 pub use fence::Fence;
+pub use follow::Follow;

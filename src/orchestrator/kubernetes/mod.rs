@@ -1,12 +1,17 @@
 //! The Kubernetes API.
 
 mod api;
+pub mod claim;
 pub mod election;
 pub mod events;
 pub mod fencing;
 pub mod lookup;
 mod objects;
 pub mod own_node;
+mod quantity;
+mod replacement;
+mod room;
+pub mod stranded;
 
 use std::path::Path;
 
@@ -14,6 +19,9 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+
+pub use replacement::Party;
+pub use room::Tenant;
 
 use crate::model::{Error, Result};
 

@@ -1,0 +1,168 @@
+//! The record of a claim's move, and the objects that replace the claim and its volume. Nothing here
+//! does I/O.
+
+use k8s_openapi::api::core::v1::{
+    NodeSelectorRequirement, NodeSelectorTerm, ObjectReference, PersistentVolume, PersistentVolumeClaim,
+};
+use kube::{ResourceExt, api::ObjectMeta};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Error, Map, Result, Volume, Zone,
+    topology::{LEGACY_ZONE_KEY, ZONE_ID_KEY, ZONE_KEY},
+};
+
+/// On the old PersistentVolume while it moves: a label to find it by, and an annotation with the record.
+/// On the old claim: a finalizer.
+pub const MOVE: &str = "zonal.ebs.csi/move";
+/// On the new PersistentVolume: when its EBS volume was made.
+pub const MOVED_AT: &str = "zonal.ebs.csi/moved-at";
+
+const BETA_ZONE_KEY: &str = "failure-domain.beta.kubernetes.io/zone";
+const OWN_ZONE_KEYS: [&str; 3] = [ZONE_KEY, LEGACY_ZONE_KEY, BETA_ZONE_KEY];
+const BINDING_ANNOTATIONS: [&str; 5] = [
+    "pv.kubernetes.io/bind-completed",
+    "pv.kubernetes.io/bound-by-controller",
+    "volume.kubernetes.io/selected-node",
+    "volume.kubernetes.io/storage-provisioner",
+    "volume.beta.kubernetes.io/storage-provisioner",
+];
+const LONGEST_NAME: usize = 253;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub to: Zone,
+    /// The claim to be replaced, with its uid.
+    pub claim: PersistentVolumeClaim,
+    pub reclaim_policy: Option<String>,
+    pub zone_label: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<Party>,
+}
+
+/// A pod, and the claims that the steward is moving for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Party {
+    pub pod: ObjectReference,
+    pub claims: Vec<String>,
+}
+
+impl Record {
+    pub fn new(
+        volume: &PersistentVolume,
+        claim: &PersistentVolumeClaim,
+        to: &Zone,
+        follows: Option<Party>,
+    ) -> Self {
+        Self {
+            to: to.clone(),
+            claim: saved(claim),
+            reclaim_policy: volume
+                .spec
+                .as_ref()
+                .and_then(|spec| spec.persistent_volume_reclaim_policy.clone()),
+            zone_label: volume.labels().get(ZONE_KEY).cloned(),
+            follows,
+        }
+    }
+
+    pub fn on(volume: &PersistentVolume) -> Result<Option<Self>> {
+        volume.annotations().get(MOVE).map(|text| serde_json::from_str(text)).transpose().map_err(|error| {
+            let name = volume.name_any();
+            Error::precondition(format!("the annotation {MOVE} of {name} is damaged ({error}); correct it"))
+        })
+    }
+
+    /// The claim that takes the saved one's place.
+    pub fn new_claim(&self, volume_name: &str) -> PersistentVolumeClaim {
+        let mut claim = self.claim.clone();
+        claim.metadata.uid = None;
+        claim.spec.get_or_insert_default().volume_name = Some(volume_name.to_owned());
+        claim
+    }
+
+    /// The copy's PersistentVolume: retained for now, and reserved for the claim's name, so that a claim
+    /// which a StatefulSet makes in the gap is bound to it and not to a blank volume.
+    pub fn new_volume(&self, old: &PersistentVolume, copy: &Volume) -> PersistentVolume {
+        let mut spec = old.spec.clone().unwrap_or_default();
+        spec.persistent_volume_reclaim_policy = Some("Retain".to_owned());
+        spec.claim_ref = Some(ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("PersistentVolumeClaim".to_owned()),
+            namespace: self.claim.namespace(),
+            name: self.claim.metadata.name.clone(),
+            ..Default::default()
+        });
+        spec.csi.get_or_insert_default().volume_handle = copy.id.to_string();
+        let required = spec.node_affinity.get_or_insert_default().required.get_or_insert_default();
+        required.node_selector_terms = rezoned(&required.node_selector_terms, &copy.location.zone);
+
+        let mut labels = old.labels().clone();
+        labels.remove(MOVE);
+        if self.zone_label.is_none() {
+            labels.remove(ZONE_KEY);
+        }
+        for (_, zone) in labels.iter_mut().filter(|(key, _)| OWN_ZONE_KEYS.contains(&key.as_str())) {
+            *zone = copy.location.zone.to_string();
+        }
+        let mut annotations = unbound(old.annotations());
+        annotations.remove(MOVE);
+        annotations.insert(MOVED_AT.to_owned(), copy.created.to_string());
+        let metadata = ObjectMeta {
+            name: Some(volume_name(&old.name_any(), copy)),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            ..Default::default()
+        };
+        PersistentVolume { metadata, spec: Some(spec), status: None }
+    }
+}
+
+/// What is kept of a claim.
+pub fn saved(claim: &PersistentVolumeClaim) -> PersistentVolumeClaim {
+    let ObjectMeta { name, namespace, uid, labels, owner_references, .. } = claim.metadata.clone();
+    let annotations = Some(unbound(claim.annotations()));
+    let metadata =
+        ObjectMeta { name, namespace, uid, labels, owner_references, annotations, ..Default::default() };
+    PersistentVolumeClaim { metadata, spec: claim.spec.clone(), status: None }
+}
+
+/// The old name with the copy's id, in place of any id that an earlier move put there.
+pub fn volume_name(old: &str, copy: &Volume) -> String {
+    let is_id = |rest: &str| rest.len() >= 8 && rest.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let stem = old.rsplit_once("-vol-").filter(|(_, rest)| is_id(rest)).map_or(old, |(stem, _)| stem);
+    let stem: String = stem.chars().take(LONGEST_NAME - 1 - copy.id.as_str().len()).collect();
+    format!("{}-{}", stem.trim_end_matches(['.', '-']), copy.id)
+}
+
+fn is_zone_key(key: &str) -> bool {
+    OWN_ZONE_KEYS.contains(&key) || key == ZONE_ID_KEY
+}
+
+fn unbound(annotations: &Map) -> Map {
+    let mut kept = annotations.clone();
+    kept.retain(|key, _| !BINDING_ANNOTATIONS.contains(&key.as_str()));
+    kept
+}
+
+/// The same terms with every demand for a zone, under whichever key, replaced.
+pub fn rezoned(terms: &[NodeSelectorTerm], zone: &Zone) -> Vec<NodeSelectorTerm> {
+    let in_zone = |key: &str| NodeSelectorRequirement {
+        key: key.to_owned(),
+        operator: "In".to_owned(),
+        values: Some(vec![zone.to_string()]),
+    };
+    let mut terms = if terms.is_empty() { vec![NodeSelectorTerm::default()] } else { terms.to_vec() };
+    for demands in terms.iter_mut().map(|term| term.match_expressions.get_or_insert_default()) {
+        demands.retain(|demand| demand.key != ZONE_ID_KEY);
+        for demand in demands.iter_mut().filter(|demand| is_zone_key(&demand.key)) {
+            *demand = in_zone(&demand.key);
+        }
+        if !demands.iter().any(|demand| is_zone_key(&demand.key)) {
+            demands.push(in_zone(ZONE_KEY));
+        }
+    }
+    terms.dedup();
+    terms
+}

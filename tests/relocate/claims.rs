@@ -1,0 +1,159 @@
+//! Moving a Kubernetes claim.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::sleep;
+use zonal_csi::{
+    model::{Result, tags},
+    orchestrator::kubernetes::claim::Claim,
+};
+
+use crate::{cluster::*, rig::*};
+
+struct Shop {
+    rig: Rig,
+    cluster: Cluster,
+    source: String,
+}
+
+impl Shop {
+    /// The claim `data`, with a pod that waits for a node.
+    fn new() -> Self {
+        let (rig, cluster) = (Rig::new(), Cluster::default());
+        let source = rig.written(csi_volume("pv-data"));
+        cluster.bind("data", &source);
+        let metadata = json!({
+            "labels": {"app": "db"},
+            "annotations": {
+                "example.com/backup": "nightly",
+                "pv.kubernetes.io/bind-completed": "yes",
+                "volume.kubernetes.io/selected-node": "node-a",
+            },
+            "ownerReferences": [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "db"}],
+        });
+        cluster.apply(CLAIMS, "data", json!({"metadata": metadata}));
+        cluster.pod("db-0", &["data"], json!({}));
+        Self { rig, cluster, source }
+    }
+
+    async fn relocate(&self, to: &str) -> Result<String> {
+        let claim = Claim::find(&self.cluster.client(), "shop", "data", DRIVER).await?;
+        relocate(&self.rig.ec2(), &claim.volume, &claim, to).await
+    }
+
+    async fn abort(&self) -> Result<()> {
+        let claim = Claim::find(&self.cluster.client(), "shop", "data", DRIVER).await?;
+        abort(&self.rig.ec2(), &claim.volume, &claim).await
+    }
+
+    #[track_caller]
+    fn assert_moved(&self) {
+        let copy = self.rig.assert_moved(&self.source, &["first"]);
+        let (claim, new) = (self.cluster.get(CLAIMS, "data"), self.cluster.volume_of("data"));
+        assert_eq!(claim["metadata"]["labels"]["app"], "db");
+        assert_eq!(claim["metadata"]["annotations"], json!({"example.com/backup": "nightly"}));
+        assert_eq!(claim["metadata"]["ownerReferences"][0]["uid"], "db");
+        assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "2Gi");
+        assert_eq!(new["spec"]["csi"], json!({"driver": DRIVER, "volumeHandle": copy, "fsType": "xfs"}));
+        let terms = &new["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"];
+        assert_eq!(*terms, json!([{"matchExpressions": [{"key": ZONE, "operator": "In", "values": [B]}]}]));
+        assert_eq!(new["spec"]["persistentVolumeReclaimPolicy"], "Delete");
+        assert_eq!(new["metadata"]["labels"], json!({}));
+        assert_eq!(new["metadata"]["annotations"]["pv.kubernetes.io/provisioned-by"], DRIVER);
+
+        let old = self.cluster.get(VOLUMES, "pv-data");
+        assert_eq!(old["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+        assert_eq!((&old["status"]["phase"], &old["metadata"]["labels"]), (&json!("Released"), &json!({})));
+        assert_eq!(self.cluster.all(VOLUMES).len(), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn killed_after_any_write_it_resumes_and_no_blank_volume_fills_the_gap() {
+    for has_stateful_set in [false, true] {
+        for writes in 1.. {
+            let shop = Shop::new();
+            if has_stateful_set {
+                shop.cluster.recreate_from_template("data");
+            }
+            shop.cluster.fall_silent_after(Some(writes));
+            tokio::select! {
+                biased;
+                outcome = shop.relocate(B) => {
+                    assert!(outcome.is_ok() && writes > 7, "after {writes} writes: {outcome:?}");
+                    shop.assert_moved();
+                    break;
+                }
+                () = until(|| shop.cluster.is_silent()) => shop.cluster.fall_silent_after(None),
+            }
+            shop.relocate(B).await.unwrap();
+            shop.assert_moved();
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_with_a_node_is_waited_for_while_new_ones_are_kept_off() {
+    let shop = Shop::new();
+    shop.cluster.pod("db-0", &["data"], json!({"spec": {"nodeName": "node-a"}}));
+    let operator = async {
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(shop.cluster.volume_of("data")["metadata"]["labels"][ZONE], "moving");
+        assert_eq!(shop.rig.region.snapshots().len(), 0);
+        shop.cluster.remove("pods", "db-0");
+    };
+    futures::join!(shop.relocate(B), operator).0.unwrap();
+    shop.assert_moved();
+}
+
+#[tokio::test(start_paused = true)]
+async fn abort_leaves_the_claim_and_its_volume_as_they_were() {
+    let shop = Shop::new();
+    shop.cluster.apply(VOLUMES, "pv-data", json!({"metadata": {"labels": {ZONE: A}}}));
+    let state = || {
+        let mut volumes = shop.cluster.all(VOLUMES);
+        volumes[0]["metadata"]["resourceVersion"].take();
+        (volumes, shop.cluster.all(CLAIMS))
+    };
+    let before = state();
+    let running = async {
+        until(|| !shop.rig.region.snapshots().is_empty()).await;
+        assert_ne!(state(), before);
+        shop.abort().await
+    };
+    let (moved, aborted) = futures::join!(shop.relocate(B), running);
+    assert!(moved.unwrap_err().message.contains("taken over"));
+    aborted.unwrap();
+    assert_eq!(state(), before);
+    shop.rig.assert_unmoved(&shop.source);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_whose_volume_was_moved_by_id_catches_up() {
+    let shop = Shop::new();
+    let copy = shop.rig.relocate(&shop.source, B).await.unwrap();
+    assert_eq!(shop.relocate(B).await.unwrap(), copy);
+    shop.assert_moved();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_move_does_not_lengthen_the_volumes_name() {
+    let shop = Shop::new();
+    shop.relocate(B).await.unwrap();
+    let back = shop.relocate(A).await.unwrap();
+    assert_eq!(shop.cluster.volume_of("data")["metadata"]["name"], format!("pv-data-{back}"));
+    assert_eq!(shop.rig.region.content(&back).unwrap(), ["first"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_of_another_driver_or_one_being_deleted_is_left_alone() {
+    let shop = Shop::new();
+    let error = Claim::find(&shop.cluster.client(), "shop", "data", "ebs.csi.aws.com").await.err().unwrap();
+    assert!(error.message.contains("--driver-name"), "{error}");
+
+    shop.cluster.pod("db-0", &["data"], json!({"spec": {"nodeName": "node-a"}}));
+    shop.cluster.apply(CLAIMS, "data", json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}));
+    assert!(shop.relocate(B).await.unwrap_err().message.contains("has been deleted"));
+    assert_eq!(shop.rig.tag(&shop.source, tags::MOVING), None);
+}

@@ -1,0 +1,203 @@
+//! The `move` command itself, over loopback, with a stand-in for Nomad.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    body::Bytes,
+    extract::State,
+    http::{HeaderMap, Method, StatusCode, Uri},
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, process::Command};
+use zonal_csi::sandbox::{Fault, Model, Server};
+
+use crate::{
+    cluster::{DRIVER, ZONE},
+    rig::*,
+};
+
+const TOKEN: &str = "secret-token";
+const SPEC: &str = r#"
+    id = "db[0]"
+    mount_options { mount_flags = ["noatime"] }
+    secrets { key = "hunter2" }
+"#;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Nomad {
+    volume: Option<Value>,
+    variable: Option<Value>,
+    /// A method and the start of a path.
+    forbidden: Option<&'static str>,
+}
+
+struct Shell {
+    rig: Rig,
+    server: Server,
+    nomad: Arc<Mutex<Nomad>>,
+    nomad_address: String,
+    source: String,
+    spec: tempfile::NamedTempFile,
+}
+
+impl Shell {
+    async fn new() -> Self {
+        let rig = Rig::with(Model::instant());
+        let source = rig.written(csi_volume("db[0]"));
+        let in_a = json!([{"Segments": {ZONE: A}}]);
+        let volume = json!({
+            "ID": "db[0]", "Namespace": "shop", "ExternalID": source, "PluginID": "ebs", "Provider": DRIVER,
+            "Topologies": in_a, "RequestedTopologies": {"Required": in_a}, "Context": {"blocksize": "4096"},
+            "MountOptions": {"FSType": "xfs", "MountFlags": ["noatime"]}, "Secrets": {"key": "hunter2"},
+        });
+        let nomad = Arc::new(Mutex::new(Nomad { volume: Some(volume), ..Default::default() }));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let nomad_address = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(
+            axum::serve(listener, Router::new().fallback(answer).with_state(nomad.clone())).into_future(),
+        );
+        let spec = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&spec, SPEC).unwrap();
+        Self { server: Server::start(&rig.region).await.unwrap(), rig, nomad, nomad_address, source, spec }
+    }
+
+    /// All that the command printed, as an error unless it succeeded.
+    async fn run(&self, args: &[&str]) -> Result<String, String> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_zonal-csi"));
+        command
+            .args(["move", "--max-read-lag=0s", "--describe-rate=1000"])
+            .args(args)
+            .env_clear()
+            .envs(self.server.env());
+        command.envs([
+            ("NOMAD_ADDR", &*self.nomad_address),
+            ("NOMAD_TOKEN", TOKEN),
+            ("NOMAD_NAMESPACE", "shop"),
+        ]);
+        let output = command.output().await.unwrap();
+        let text = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
+        assert!(!text.contains("hunter2") && !text.contains(TOKEN), "{text}");
+        if output.status.success() { Ok(text) } else { Err(text) }
+    }
+
+    async fn run_for_nomad(&self, args: &[&str]) -> Result<String, String> {
+        self.run(&[&["--nomad-volume", "db[0]", "--spec", self.spec.path().to_str().unwrap()], args].concat())
+            .await
+    }
+}
+
+async fn answer(
+    State(nomad): State<Arc<Mutex<Nomad>>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> (StatusCode, String) {
+    let (mut nomad, path) = (nomad.lock(), uri.path().trim_start_matches("/v1/"));
+    let is_forbidden = nomad.forbidden.is_some_and(|start| format!("{method} {path}").starts_with(start));
+    if is_forbidden || headers["x-nomad-token"] != TOKEN || !uri.query().unwrap().contains("namespace=shop") {
+        return (StatusCode::FORBIDDEN, "Permission denied".into());
+    }
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let (slot, written) = match path {
+        "volume/csi/db[0]" => (&mut nomad.volume, body["Volumes"][0].clone()),
+        _ if path.starts_with("var/") => {
+            (&mut nomad.variable, json!({"Items": body["Items"], "ModifyIndex": 1}))
+        }
+        _ => (&mut None, Value::Null),
+    };
+    match (method, slot.clone()) {
+        (Method::PUT, _) => *slot = Some(written),
+        (_, None) => return (StatusCode::NOT_FOUND, "not found".into()),
+        (Method::DELETE, _) => *slot = None,
+        (_, Some(mut shown)) => {
+            (shown["Secrets"], shown["ControllersHealthy"]) = (Value::Null, json!(1));
+            shown["MountOptions"]["MountFlags"] = json!(["[REDACTED]"]);
+            return (StatusCode::OK, shown.to_string());
+        }
+    }
+    (StatusCode::OK, "{}".into())
+}
+
+#[tokio::test]
+async fn a_dry_run_changes_nothing_and_the_move_names_its_copy() {
+    let shell = Shell::new().await;
+    let before = shell.nomad.lock().clone();
+    assert!(
+        shell
+            .run(&[&shell.source, "--to", B, "--dry-run"])
+            .await
+            .unwrap()
+            .contains("1 GiB gp3 copy in us-east-1b")
+    );
+    shell.run_for_nomad(&["--to", B, "--dry-run"]).await.unwrap();
+    shell.run_for_nomad(&["--abort", "--dry-run"]).await.unwrap();
+    let calls = shell.rig.region.calls();
+    assert_eq!((calls.count("*"), &*shell.nomad.lock()), (calls.count("Describe*"), &before));
+
+    let said = shell.run(&[&shell.source, "--to", B]).await.unwrap();
+    let copy = shell.rig.assert_moved(&shell.source, &["first"]);
+    assert!(said.contains(&format!("as {copy}")), "{said}");
+    assert!(shell.run(&[&copy, "--to", B]).await.unwrap().contains("Nothing to do"));
+}
+
+#[tokio::test]
+async fn a_nomad_volume_keeps_its_id_and_registration_wherever_the_move_was_stopped() {
+    for forbidden in ["PUT var", "DELETE volume", "PUT volume", "DELETE var"] {
+        let shell = Shell::new().await;
+        let before = shell.nomad.lock().volume.clone().unwrap();
+        shell.nomad.lock().forbidden = Some(forbidden);
+        assert!(shell.run_for_nomad(&["--to", B]).await.unwrap_err().contains("NOMAD_TOKEN"));
+        assert!(!format!("{:?}", shell.nomad.lock().variable).contains("hunter2"));
+
+        shell.nomad.lock().forbidden = None;
+        shell.run_for_nomad(&["--to", B]).await.unwrap();
+        let Nomad { volume: Some(after), variable: None, .. } = shell.nomad.lock().clone() else {
+            panic!("{forbidden}")
+        };
+        assert_eq!(after["ExternalID"], shell.rig.assert_moved(&shell.source, &["first"]));
+        assert_eq!(
+            [&after["Topologies"], &after["RequestedTopologies"]["Required"]],
+            [&json!([{"Segments": {ZONE: B}}]); 2]
+        );
+        for field in ["ID", "Namespace", "PluginID", "Context", "MountOptions", "Secrets"] {
+            assert_eq!(after[field], before[field], "{field}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn abort_registers_the_source_again_and_nothing_is_done_without_the_specification() {
+    let shell = Shell::new().await;
+    let before = shell.nomad.lock().volume.clone().unwrap();
+    assert!(shell.run(&["--nomad-volume", "db[0]", "--to", B]).await.unwrap_err().contains("--spec FILE"));
+    shell.rig.assert_unmoved(&shell.source);
+
+    shell.rig.region.inject(Fault::no_capacity(B));
+    shell.run_for_nomad(&["--to", B]).await.unwrap_err();
+    assert_eq!(shell.nomad.lock().volume, None);
+    assert!(shell.run(&["--nomad-volume", "db[0]", "--abort"]).await.unwrap_err().contains("--spec FILE"));
+
+    shell.run_for_nomad(&["--abort"]).await.unwrap();
+    shell.rig.assert_unmoved(&shell.source);
+    let Nomad { volume: Some(after), variable: None, .. } = shell.nomad.lock().clone() else {
+        panic!("not restored")
+    };
+    before.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(after[field], *value, "{field}"));
+}
+
+#[tokio::test]
+async fn a_name_that_would_reach_another_endpoint_is_refused() {
+    let shell = Shell::new().await;
+    for (flag, name) in [
+        ("--nomad-volume", "db[0]/delete"),
+        ("--nomad-volume", ".."),
+        ("--pvc", "shop/../pods"),
+        ("--pvc", "data"),
+    ] {
+        let said = shell.run(&[flag, name, "--to", B]).await.unwrap_err();
+        assert!(said.contains("not the id of a Nomad volume") || said.contains("write it like"), "{said}");
+    }
+}

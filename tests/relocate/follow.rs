@@ -1,0 +1,226 @@
+//! The steward moving a stranded pod's volumes by itself.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+use zonal_csi::{
+    model::tags,
+    orchestrator::kubernetes::{
+        events::Events,
+        stranded::{FOLLOW, Stranded},
+    },
+    sandbox::Fault,
+    steward::Follow,
+};
+
+use crate::{cluster::*, rig::*};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+struct Shop {
+    rig: Rig,
+    cluster: Cluster,
+    sources: [String; 2],
+}
+
+impl Shop {
+    /// The pod `db-0`, with two claims in zone a, whose only node has just been drained.
+    fn new() -> Self {
+        let (rig, cluster) = (Rig::new(), Cluster::default());
+        let class = json!({"metadata": {"annotations": {FOLLOW: "true"}}, "provisioner": DRIVER});
+        cluster.apply("storageclasses", "gp3", class);
+        let sources = ["data", "log"].map(|name| rig.written(csi_volume(name)));
+        cluster.bind("data", &sources[0]);
+        cluster.bind("log", &sources[1]);
+        let shop = Self { rig, cluster, sources };
+        shop.node("node-a", A);
+        shop.node("node-b", B);
+        shop.cluster.apply("nodes", "node-a", json!({"spec": {"unschedulable": true}}));
+        shop.strand("db-0", &["data", "log"]);
+        shop
+    }
+
+    fn node(&self, name: &str, zone: &str) {
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}], "allocatable": {"cpu": "2", "pods": "9"}});
+        self.cluster.apply(
+            "nodes",
+            name,
+            json!({"metadata": {"labels": {ZONE: zone, "host": name}}, "status": status}),
+        );
+        let driver = json!({"name": DRIVER, "nodeID": name, "allocatable": {"count": 25}});
+        self.cluster.apply("csinodes", name, json!({"spec": {"drivers": [driver]}}));
+    }
+
+    fn strand(&self, pod: &str, claims: &[&str]) {
+        let now = self.rig.ec2().now().to_string();
+        let message = "0/2 nodes are available: 1 node(s) didn't match PersistentVolume's node affinity";
+        let condition =
+            json!({"type": "PodScheduled", "status": "False", "message": message, "lastTransitionTime": now});
+        let metadata = json!({"creationTimestamp": now, "labels": {"app": "db"}});
+        self.cluster.remove("pods", pod);
+        self.cluster.pod(pod, claims, json!({"metadata": metadata, "status": {"conditions": [condition]}}));
+    }
+
+    /// Runs a new steward for so long, and kills it.
+    async fn steward(&self, minutes: u32) {
+        let client = self.cluster.client();
+        let (events, cluster) = (Events::new(client.clone()), Stranded { client, driver: DRIVER.into() });
+        let follow = Follow {
+            cluster,
+            events,
+            ec2: self.rig.ec2(),
+            after: 5 * MINUTE,
+            cooldown: 60 * MINUTE,
+            most_at_once: 1,
+        };
+        timeout(minutes * MINUTE, follow.run()).await.unwrap_err();
+    }
+
+    fn zone_of(&self, claim: &str) -> String {
+        self.rig.volume(self.cluster.volume_of(claim)["spec"]["csi"]["volumeHandle"].as_str().unwrap()).zone
+    }
+
+    fn events(&self) -> String {
+        self.cluster
+            .all("events")
+            .iter()
+            .map(|event| format!("{} {}\n", event["reason"], event["message"]))
+            .collect()
+    }
+
+    #[track_caller]
+    fn assert_moved(&self) {
+        self.sources.iter().for_each(|source| drop(self.rig.assert_moved(source, &["first"])));
+        assert_eq!([self.zone_of("data"), self.zone_of("log")], [B, B]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stranded_pods_volumes_follow_it_after_the_set_time() {
+    let shop = Shop::new();
+    shop.steward(4).await;
+    assert_eq!(shop.rig.region.calls().count("*"), 0);
+    shop.steward(3).await;
+    shop.assert_moved();
+    assert!(
+        shop.events().contains("MovingVolumes") && shop.events().contains("VolumesMoved"),
+        "{}",
+        shop.events()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_moves_unless_every_volume_may_and_the_pod_would_then_run() {
+    let cpu = |amount| json!([{"name": "main", "resources": {"requests": {"cpu": amount}}}]);
+    let near_cache = json!({"requiredDuringSchedulingIgnoredDuringExecution":
+        [{"topologyKey": "host", "labelSelector": {"matchLabels": {"app": "cache"}}}]});
+    let spread = json!([{"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {}}]);
+    let only_a = json!([{"matchLabelExpressions": [{"key": ZONE, "values": [A]}]}]);
+    let shared = json!([{"name": "log", "persistentVolumeClaim": {"claimName": "log"}}]);
+    let no_node = "no node in any zone";
+    let cases: [(&str, &str, Value, &str); 12] = [
+        ("storageclasses", "gp3", json!({"metadata": {"annotations": null}}), ""),
+        (
+            CLAIMS,
+            "log",
+            json!({"metadata": {"annotations": {FOLLOW: "false"}}}),
+            "claim log would have to move too",
+        ),
+        ("storageclasses", "gp3", json!({"allowedTopologies": only_a}), "does not allow us-east-1b"),
+        ("pods", "cache", json!({"spec": {"volumes": shared}}), "pod cache uses one of them too"),
+        ("nodes", "node-a", json!({"spec": null}), "node node-a is in their zone"),
+        ("nodes", "node-b", json!({"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}), no_node),
+        (
+            "csinodes",
+            "node-b",
+            json!({"spec": {"drivers": [{"name": DRIVER, "nodeID": "b", "allocatable": {"count": 1}}]}}),
+            no_node,
+        ),
+        ("pods", "db-0", json!({"spec": {"nodeSelector": {ZONE: A}}}), no_node),
+        ("pods", "db-0", json!({"spec": {"containers": cpu("1001m")}}), no_node),
+        ("pods", "db-0", json!({"spec": {"affinity": {"podAntiAffinity": near_cache}}}), no_node),
+        ("pods", "db-0", json!({"spec": {"topologySpreadConstraints": spread}}), no_node),
+        ("pods", "db-0", json!({"status": {"conditions": []}}), ""),
+    ];
+    for (kind, name, change, words) in cases {
+        let shop = Shop::new();
+        let spec = json!({"nodeName": "node-b", "containers": cpu("1")});
+        shop.cluster.pod("cache", &[], json!({"metadata": {"labels": {"app": "cache"}}, "spec": spec}));
+        shop.cluster.apply(kind, name, change.clone());
+        shop.steward(7).await;
+        shop.sources.iter().for_each(|source| shop.rig.assert_unmoved(source));
+        assert!(
+            shop.events().contains(words) && shop.events().is_empty() == words.is_empty(),
+            "{change}: {}",
+            shop.events()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_volume_that_is_still_attached_is_not_taken() {
+    let shop = Shop::new();
+    shop.rig.write_by_hand(&shop.sources[1], "second");
+    shop.steward(7).await;
+    shop.sources.iter().for_each(|source| shop.rig.assert_unmoved(source));
+    assert!(shop.events().contains(&format!("still attached to {}", shop.rig.node_a)), "{}", shop.events());
+}
+
+#[tokio::test(start_paused = true)]
+async fn if_one_volume_cannot_be_copied_none_moves_until_that_is_mended() {
+    let shop = Shop::new();
+    shop.rig.region.inject(Fault::error("CreateSnapshot", "SnapshotLimitExceeded").on(&shop.sources[1]));
+    let operator = async {
+        sleep(10 * MINUTE).await;
+        shop.sources.iter().for_each(|source| shop.rig.assert_unmoved(source));
+        assert_eq!(shop.cluster.volume_of("data")["spec"]["persistentVolumeReclaimPolicy"], "Delete");
+        assert!(shop.events().contains("SnapshotLimitExceeded"), "{}", shop.events());
+        shop.rig.region.clear_faults();
+    };
+    futures::join!(shop.steward(25), operator);
+    shop.assert_moved();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_next_steward_finishes_a_move_even_if_the_pod_has_gone() {
+    for key in [tags::MOVING, tags::MOVED_TO] {
+        let shop = Shop::new();
+        tokio::select! {
+            () = shop.steward(10) => panic!("{}", shop.events()),
+            () = until(|| shop.sources.iter().any(|source| shop.rig.tag(source, key).is_some())) => {}
+        }
+        shop.cluster.remove("pods", "db-0");
+        shop.steward(3).await;
+        shop.assert_moved();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_volume_moves_once_for_a_pod_and_then_rests() {
+    let shop = Shop::new();
+    shop.steward(7).await;
+    shop.cluster.apply("nodes", "node-a", json!({"spec": null}));
+    shop.cluster.apply("nodes", "node-b", json!({"spec": {"unschedulable": true}}));
+    shop.steward(2).await;
+    assert!(shop.events().contains("for this pod once already"), "{}", shop.events());
+
+    shop.strand("db-0", &["data", "log"]);
+    shop.steward(50).await;
+    shop.assert_moved();
+    assert!(shop.events().contains("less than 1h ago"), "{}", shop.events());
+    shop.steward(12).await;
+    assert_eq!([shop.zone_of("data"), shop.zone_of("log")], [A, A]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_more_pods_are_relieved_at_once_than_allowed() {
+    let shop = Shop::new();
+    shop.strand("db-0", &["data"]);
+    shop.strand("db-1", &["log"]);
+    let is_moving = |source: &String| shop.rig.tag(source, tags::MOVING).is_some();
+    tokio::select! {
+        () = shop.steward(8) => shop.assert_moved(),
+        () = until(|| shop.sources.iter().all(is_moving)) => panic!("both moved at once"),
+    }
+}

@@ -1,0 +1,14 @@
+//! Moving volumes, against the sandbox and stand-ins for Kubernetes and Nomad. The end-to-end suites
+//! have the real ones.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod claims;
+mod cluster;
+mod command;
+mod follow;
+#[path = "../simulation/process.rs"]
+#[allow(dead_code)]
+mod process;
+mod rig;
+mod volumes;
