@@ -6,6 +6,7 @@
 mod caller;
 mod cluster;
 mod fences;
+mod moves;
 mod process;
 mod promises;
 mod seeds;
