@@ -24,7 +24,9 @@ fn demo(mut command: Command) -> (bool, String) {
 fn as_root_a_second_node_reads_what_the_first_wrote() {
     let (succeeded, story) = demo(Command::new(BINARY));
     assert!(succeeded, "{story}");
-    for line in ["is in us-east-1c", "UnauthorizedOperation", "detached", "holds the same bytes"] {
+    for line in
+        ["is in us-east-1c", "UnauthorizedOperation", "detached", "holds the same bytes", "it has moved"]
+    {
         assert!(story.contains(line), "no '{line}' in:\n{story}");
     }
 }

@@ -1,5 +1,6 @@
 //! `zonal-csi demo`: the driver's story, told against a sandbox and checked as it is told.
 
+mod relocate;
 mod stage;
 
 use std::{fs, time::Instant};
@@ -17,6 +18,7 @@ const CONTROLLER_ZONE: &str = "us-east-1a";
 const VOLUME_ZONE: &str = "us-east-1c";
 /// The zone of each node. The first also runs the controller.
 const NODE_ZONES: [&str; 3] = [CONTROLLER_ZONE, VOLUME_ZONE, VOLUME_ZONE];
+const FIRST: usize = 1;
 const WRITER: usize = 2;
 const READER: usize = 3;
 
@@ -53,9 +55,13 @@ async fn tell(sandbox: &Sandbox) -> anyhow::Result<()> {
     let volume = create_in_the_third_zone(&mut stage).await?;
     write_on_one_node(&mut stage, &volume, &text).await?;
     detach_while_ec2_fails(&mut stage, &volume).await?;
-    read_on_another_node(&mut stage, &volume, &text).await?;
+    read_on_another_node(&mut stage, &volume, &text, READER).await?;
     stage.unmount(&volume, READER).await?;
     stage.detach(&volume, READER).await?;
+    let copy = relocate::to_the_first_zone(&mut stage, &volume).await?;
+    read_on_another_node(&mut stage, &copy, &text, FIRST).await?;
+    stage.unmount(&copy, FIRST).await?;
+    stage.detach(&copy, FIRST).await?;
     Ok(())
 }
 
@@ -103,11 +109,16 @@ async fn detach_while_ec2_fails(stage: &mut Stage<'_>, volume: &Volume) -> anyho
     Ok(())
 }
 
-async fn read_on_another_node(stage: &mut Stage<'_>, volume: &Volume, text: &str) -> anyhow::Result<()> {
-    stage.chapter(&format!("Use it on node {READER}"));
-    if let Some(path) = stage.attach_and_mount(volume, READER).await? {
+async fn read_on_another_node(
+    stage: &mut Stage<'_>,
+    volume: &Volume,
+    text: &str,
+    node: usize,
+) -> anyhow::Result<()> {
+    stage.chapter(&format!("Use it on node {node}"));
+    if let Some(path) = stage.attach_and_mount(volume, node).await? {
         let read = fs::read_to_string(path.join(FILE)).context("reading from the volume")?;
-        ensure!(read == text, "node {WRITER} wrote {text:?}, and node {READER} reads {read:?}");
+        ensure!(read == text, "node {WRITER} wrote {text:?}, and node {node} reads {read:?}");
         stage.confirm(&format!("mounted, and {FILE} holds the same bytes: \"{read}\""));
     }
     Ok(())
