@@ -52,3 +52,8 @@ resize() {
 
 # Changes whenever the pod is replaced or its container restarts.
 incarnation() { query "pod/$1" '.status.containerStatuses[0].containerID'; }
+
+# Deletes a move's source as docs/move.md says to, by its PersistentVolume.
+delete_moved_source() {
+  kubectl patch pv "$1" --patch '{"spec": {"persistentVolumeReclaimPolicy": "Delete"}}' >/dev/null
+}
