@@ -1,5 +1,7 @@
 //! Mount flags as people write them, sorted into what `mount(2)` takes as bits and as text.
 
+use std::collections::BTreeSet;
+
 use nix::mount::MsFlags;
 
 use super::Mount;
@@ -36,8 +38,8 @@ const FLAGS: &[(MsFlags, &str, &str)] = &[
 /// Words for `mount(8)` and fstab, which the kernel would reject.
 const FOR_USERSPACE: &[&str] = &["defaults", "auto", "noauto", "nofail", "_netdev", "nouser"];
 
-/// Options whose value the mount table repeats as given. It rewrites others: `256k` may become `262144`.
-const SHOWN_VERBATIM: &[&str] = &["context", "fscontext", "defcontext", "rootcontext", "data", "errors"];
+/// Options whose value can be compared with the mount table's. It rewrites others: `256k` may become `262144`.
+const COMPARABLE: &[&str] = &["context", "fscontext", "defcontext", "rootcontext", "data", "errors"];
 
 /// Splits at the commas outside double quotes: an SELinux context may hold commas of its own.
 pub fn split(list: &str) -> impl Iterator<Item = &str> {
@@ -108,15 +110,34 @@ impl Options {
 
     /// The table leaves out defaults, so only an option that says otherwise is a difference.
     fn contradicted_by(&self, mount: &Mount) -> Option<&str> {
-        let contradicts = |asked: &str, shown: &str| match (asked.split_once('='), shown.split_once('=')) {
-            (Some((name, a)), Some((other, b))) => {
-                name == other && SHOWN_VERBATIM.contains(&name) && a.trim_matches('"') != b.trim_matches('"')
-            }
-            _ => asked.strip_prefix("no") == Some(shown) || shown.strip_prefix("no") == Some(asked),
-        };
         let mut asked = self.for_filesystem.iter();
         asked.find(|asked| mount.fs_options.iter().any(|shown| contradicts(asked, shown)))?.split('=').next()
     }
+}
+
+fn contradicts(asked: &str, shown: &str) -> bool {
+    match (asked.split_once('='), shown.split_once('=')) {
+        (Some((name, a)), Some((other, b))) => {
+            name == other && COMPARABLE.contains(&name) && meaning(a) != meaning(b)
+        }
+        _ => asked.strip_prefix("no") == Some(shown) || shown.strip_prefix("no") == Some(asked),
+    }
+}
+
+/// A value, apart from its SELinux categories, and those. The kernel sorts them and joins runs: `c9,c3,c4,c5`
+/// is shown as `c3.c5,c9`.
+fn meaning(value: &str) -> (&str, BTreeSet<u16>) {
+    let value = value.trim_matches('"');
+    let number = |category: &str| category.strip_prefix('c')?.parse::<u16>().ok();
+    let run = |text: &str| {
+        let (first, last) = text.split_once('.').unwrap_or((text, text));
+        Some(number(first)?..=number(last)?)
+    };
+    let parsed = value.rsplit_once(':').and_then(|(rest, categories)| {
+        let runs: Vec<_> = categories.split(',').map(run).collect::<Option<_>>()?;
+        Some((rest, runs.into_iter().flatten().collect()))
+    });
+    parsed.unwrap_or((value, BTreeSet::new()))
 }
 
 pub(super) fn restrictions(mount: &Mount) -> MsFlags {
@@ -141,6 +162,16 @@ mod tests {
         assert_eq!(options.flags(), MsFlags::MS_NOATIME);
         assert_eq!(options.data(), format!("{context},discard"));
         assert_eq!(options.names(), ["context", "discard"]);
+    }
+
+    #[test]
+    fn an_selinux_context_is_the_same_however_its_categories_are_spelled() {
+        let context = |level| format!(r#"context="system_u:object_r:container_file_t:{level}""#);
+        assert!(!contradicts(&context("s0:c26,c5"), &context("s0:c5,c26")));
+        assert!(!contradicts(&context("s0:c9,c3,c4,c5"), &context("s0:c3.c5,c9")));
+        for other in ["s0:c5,c27", "s0:c5.c26", "s1:c5,c26", "s0"] {
+            assert!(contradicts(&context("s0:c26,c5"), &context(other)), "{other}");
+        }
     }
 
     #[test]
