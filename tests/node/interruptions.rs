@@ -131,6 +131,31 @@ fn a_marker_licenses_nothing_on_a_copy_or_after_raw_use() {
     assert_refused_untouched(&plugin, &volume, &["no known format"]);
 }
 
+#[test]
+fn a_marker_licenses_nothing_once_another_program_has_written_to_the_start() {
+    let machine = Machine::new();
+    let (plugin, volume) = (machine.plugin(), machine.volume("ext4"));
+    machine.wrap_tool("mke2fs", "exit 1");
+    plugin.stage(&volume).unwrap_err();
+    machine.unwrap_tool("mke2fs");
+
+    volume.write_at(0, b"raw database");
+    assert_refused_untouched(&plugin, &volume, &["no known format"]);
+    let mut ciphertext = [0; 4096];
+    fastrand::Rng::with_seed(1).fill(&mut ciphertext);
+    volume.write_at(0, &ciphertext);
+    assert_refused_untouched(&plugin, &volume, &["ciphertext"]);
+}
+
+#[test]
+fn a_copy_of_a_half_made_xfs_is_refused_as_that() {
+    let machine = Machine::new();
+    let (writes, volume) = (count_writes(&machine, "xfs"), machine.volume("xfs"));
+    stage_and_die(&machine, &volume, &mkfs_killed_at(writes));
+    let copy = machine.copy_of(&volume, volume.size());
+    assert_refused_untouched(&machine.plugin(), &copy, &["never finished"]);
+}
+
 const MKFS_THAT_WAITS: &str = r#"echo run >>$here/runs; until [ -e $here/go ] || [ ! -e $here/runs ]; do sleep 0.05; done; exec $real "$@""#;
 
 #[test]

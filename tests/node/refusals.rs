@@ -108,6 +108,16 @@ fn partition_tables_and_containers_are_refused_even_on_a_new_encrypted_volume() 
 }
 
 #[test]
+fn a_filesystem_that_was_partitioned_over_is_neither_checked_nor_mounted() {
+    let machine = Machine::new();
+    let (plugin, volume) = (machine.plugin(), machine.volume("ext4"));
+    volume.format_with_data();
+    run("sh", ["-c", &format!("echo , | sfdisk -q --no-tell-kernel --wipe never {}", volume.device)]);
+    assert_eq!(["TYPE", "PTTYPE"].map(|tag| volume.blkid(tag)), ["ext4", "dos"]);
+    assert_refused_untouched(&plugin, &volume, &["ext4", "dos", "partition"]);
+}
+
+#[test]
 fn bytes_of_no_known_format_are_refused_wherever_a_sample_falls() {
     let machine = Machine::new();
     let plugin = machine.plugin();

@@ -4,12 +4,11 @@
 //! mount. A copy that mkfs left alone lies in space that the filesystem has never written, so clearing
 //! it harms nothing. The places are fixed, so the marker survives an expansion.
 
+use super::SECTOR;
 use crate::{
     model::{Result, VolumeId},
     node::disk::Disk,
 };
-
-const SECTOR: usize = 512;
 
 /// Odd numbers, to stay clear of superblocks, journals and the ends that mkfs wipes.
 const PLACES_IN_MIB: [u64; 6] = [3, 47, 211, 839, 3_331, 13_331];

@@ -11,6 +11,8 @@ use texture::Texture;
 use super::{Volume, disk::Disk, tools};
 use crate::model::{Error, FsType, NOISE_TAG, Noise, PublishContext, Result, quoted};
 
+const SECTOR: usize = 512;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
     /// The filesystem that was asked for.
@@ -24,14 +26,24 @@ pub enum Content {
 pub fn inspect(disk: &Disk, volume: &Volume, wanted: FsType) -> Result<Content> {
     disk.forget_cache();
     // blkid says "nothing found" of a device that it cannot read, so read it first.
-    let half_made_xfs = Xfs::parse(&disk.read(0, LENGTH)?).is_some_and(|xfs| xfs.in_progress);
+    let first_sector = disk.read(0, SECTOR)?;
+    let half_made_xfs = Xfs::parse(&first_sector).is_some_and(|xfs| xfs.in_progress);
     let signature = Signature::probe(disk)?;
-    let began =
-        volume.attachment.noise != Some(Noise::Data) && Marker { disk, volume: &volume.id }.is_present()?;
+    // mkfs leaves nothing else in the first sector, so anything else there was written after the marker.
+    let began = (half_made_xfs || texture::is_blank(&first_sector, volume.attachment.noise_is_blank()))
+        && volume.attachment.noise != Some(Noise::Data)
+        && Marker { disk, volume: &volume.id }.is_present()?;
 
     match &signature {
         Signature::Format(found) if found == "xfs" && half_made_xfs && began => {
             return Ok(Content::Unfinished);
+        }
+        Signature::Format(found) if found == "xfs" && half_made_xfs => {
+            return Err(refusal(
+                disk,
+                "an xfs whose superblock says that mkfs never finished".into(),
+                "if it is a copy of a volume that was being formatted, use a new volume; if not, run xfs_repair",
+            ));
         }
         Signature::Format(found) if found == wanted.as_str() => return Ok(Content::Filesystem),
         Signature::Format(found) => {
@@ -39,6 +51,14 @@ pub fn inspect(disk: &Disk, volume: &Volume, wanted: FsType) -> Result<Content> 
                 disk,
                 format!("{}, not {wanted}", quoted(found)),
                 "set the volume's fsType to match, or use it as a raw block volume",
+            ));
+        }
+        // Either may be what is left of an earlier use, and using that one would overwrite the other.
+        Signature::Both { format, table } => {
+            return Err(refusal(
+                disk,
+                format!("both {} and a {} partition table", quoted(format), quoted(table)),
+                "name a partition in the volume's `partition` attribute, or erase the stale table with wipefs",
             ));
         }
         // Atari tables have no magic number, so blkid finds one in much of the noise on large volumes.
@@ -84,6 +104,10 @@ enum Signature {
     /// A filesystem, or a container such as LUKS or LVM, by blkid's name for it.
     Format(String),
     Partitions(String),
+    Both {
+        format: String,
+        table: String,
+    },
 }
 
 impl Signature {
@@ -100,9 +124,13 @@ impl Signature {
 
     fn parse(export: &str) -> Self {
         let value = |key| export.lines().find_map(|line| line.strip_prefix(key)).map(str::to_owned);
-        (value("TYPE=").map(Self::Format))
-            .or_else(|| value("PTTYPE=").map(Self::Partitions))
-            .unwrap_or(Self::None)
+        match (value("TYPE="), value("PTTYPE=")) {
+            // A format that leaves the first sector alone may leave noise there.
+            (Some(format), Some(table)) if table != "atari" => Self::Both { format, table },
+            (Some(format), _) => Self::Format(format),
+            (None, Some(table)) => Self::Partitions(table),
+            (None, None) => Self::None,
+        }
     }
 }
 
@@ -178,7 +206,7 @@ mod tests {
 
         #[test]
         fn a_type_is_found_among_any_other_lines(
-            before in "((PT|SEC_)TYPE=\\PC{0,8}\n|[^T\n]\\PC{0,20}\n){0,5}", name in "\\w{1,12}", after in "\\PC*",
+            before in "(SEC_TYPE=\\PC{0,8}\n|PTTYPE=atari\n|[^PT\n]\\PC{0,20}\n){0,5}", name in "\\w{1,12}", after in "\\PC*",
         ) {
             prop_assert_eq!(Signature::parse(&format!("{before}TYPE={name}\n{after}")), Signature::Format(name));
         }

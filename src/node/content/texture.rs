@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::SECTOR;
 use crate::{model::Result, node::disk::Disk};
 
 const BLOCK: usize = 4096;
-const SECTOR: usize = 512;
 /// Nearly everything that uses a disk leaves a header near one of its ends, so those are read whole.
 const END_LENGTH: u64 = 1 << 20;
 const SAMPLE_LENGTH: u64 = 16 << 10;
@@ -46,6 +46,10 @@ pub fn sample(disk: &Disk, skip_first_sector: bool) -> Result<Texture> {
         (false, false) => Texture::Noise,
         (true, false) => Texture::ZerosAndNoise,
     })
+}
+
+pub fn is_blank(sector: &[u8], noise_is_blank: bool) -> bool {
+    sector.iter().all(|&byte| byte == 0) || (noise_is_blank && is_noise(sector))
 }
 
 /// The `(start, length)` of each sample, in whole blocks.
