@@ -179,6 +179,11 @@ impl Devices {
         self.by_serial(volume).is_ok()
     }
 
+    pub fn with_serial_of(&self, volume: &VolumeId) -> Result<Device> {
+        let disk = self.by_serial(volume)?;
+        Ok(Device { serial: Some(volume.nvme_serial()), ..self.device(&disk, &disk.0)? })
+    }
+
     pub fn owner(&self, backing: Backing) -> Result<Owner> {
         Ok(match backing {
             Backing::Other => Owner::NotEbs,

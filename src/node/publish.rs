@@ -37,9 +37,14 @@ impl Node {
             self.staged.lock().insert(volume.clone());
         }
         let table = Table::read()?;
-        if let Some(backing @ Backing::Node(_)) = unmounted
-            && table.others(backing, &[]).is_empty()
-            && let Ok(Some(device)) = self.devices.behind(backing)
+        let raw_device = match unmounted {
+            Some(backing @ Backing::Node(_)) => self.devices.behind(backing).ok().flatten(),
+            // A file for a mount point is what an interrupted call about a raw device leaves.
+            None if target.is_file() => self.devices.with_serial_of(volume).ok(),
+            _ => None,
+        };
+        if let Some(device) = raw_device
+            && table.others(Backing::Node(device.number), &[]).is_empty()
             && let Err(error) = Disk::open(&device).and_then(|disk| disk.set_read_only(false))
         {
             tracing::warn!(%error, "the device may stay read-only until its next publish");
@@ -74,7 +79,16 @@ impl Node {
             return require_same(&mount, staging.backing(), options.differs_from_bind(&mount, staging));
         }
         require_room(volume, &Table::read()?.others(staging.backing(), &[staging]))?;
-        mount::bind(&staging.point, Some(staging), target, options)
+        mount::bind(&staging.point, Some(staging), target, options)?;
+        // The table goes on listing a mount when a later one covers a directory above it.
+        if Table::read()?.at(target).map(Mount::backing) != Some(staging.backing()) {
+            mount::unmount(target)?;
+            return Err(Error::precondition(format!(
+                "another mount hides its staging mount at {:?}; remove that one (`findmnt` shows it)",
+                staging.point
+            )));
+        }
+        Ok(())
     }
 
     /// A read-only mount of a device node stops no write, so the device itself is made read-only.
@@ -100,6 +114,12 @@ impl Node {
             )));
         }
         let disk = Disk::open(device)?;
+        if read_only && others.is_empty() && disk.is_claimed()? {
+            return Err(Error::precondition(format!(
+                "{disk} is in use, and making it read-only would stop that user's writes; \
+                 `lsblk {disk}` shows what to stop first"
+            )));
+        }
         disk.set_read_only(read_only)?;
         mount::bind(disk.path(), None, target, options)
     }

@@ -51,6 +51,7 @@ impl Node {
         }
         let disk = Disk::open(device)?.lock()?;
         if mounted.is_none() {
+            require_no_rival(device, options.is_read_only())?;
             self.prepare(&disk, volume, fs_type, options.is_read_only())?;
             mount::create_point(&point, true)?;
             mount::filesystem(disk.path(), &point, fs_type, &options)?;
@@ -154,6 +155,27 @@ fn require_same(mount: &Mount, device: &Device, fs_type: FsType, options: &Optio
         "{:?} already has {difference} mounted; unstage it first",
         mount.point
     )))
+}
+
+/// Nomad stages a volume once for each way in which it is used, and some ways exclude each other.
+fn require_no_rival(device: &Device, read_only: bool) -> Result<()> {
+    let table = Table::read()?;
+    // A raw workload holds no claim on the device, so nothing else would keep mkfs or fsck away.
+    let raw = table.others(Backing::Node(device.number), &[]);
+    if let Some(Mount { point, .. }) = raw.into_iter().find(|mount| mount.point != device.path) {
+        return Err(Error::precondition(format!(
+            "it is published as a raw device at {point:?}, and was left untouched; stop that workload first"
+        )));
+    }
+    // The kernel would say only that the device is busy. btrfs alone can be mounted both ways.
+    let is_rival = |mount: &&Mount| mount.fs_type != "btrfs" && mount.filesystem_is_read_only() != read_only;
+    match table.others(Backing::Filesystem(device.number), &[]).into_iter().find(is_rival) {
+        Some(Mount { point, .. }) => Err(Error::precondition(format!(
+            "it cannot be staged read-only and writable at once, and is already mounted at {point:?}; \
+             stop that workload first"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Before Linux 6.7, btrfs may take a copy of a mounted filesystem for the original and mount that.

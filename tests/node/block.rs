@@ -5,7 +5,10 @@ use std::{fs, io::Write, path::Path};
 use tonic::Code;
 use zonal_csi::csi::pb::volume_capability::access_mode::Mode;
 
-use crate::rig::{MIB, Machine, assert_fails, run};
+use crate::{
+    refusals::assert_refused_untouched,
+    rig::{MIB, Machine, assert_fails, run},
+};
 
 fn write(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     let mut device = fs::File::options().write(true).open(path)?;
@@ -47,6 +50,38 @@ fn a_read_only_block_volume_takes_no_writes() {
     volume.target = reader;
     plugin.unpublish(&volume).unwrap();
     write(volume.device.as_ref(), b"raw database").unwrap();
+}
+
+#[test]
+fn an_unpublish_that_was_interrupted_still_makes_the_device_writable_again() {
+    let machine = Machine::new();
+    let (plugin, mut volume) = (machine.plugin(), machine.volume("block"));
+    volume.readonly = true;
+    plugin.set_up(&volume);
+    run("umount", [&volume.target]);
+    plugin.unpublish(&volume).unwrap();
+    write(volume.device.as_ref(), b"raw database").unwrap();
+}
+
+#[test]
+fn a_device_that_a_workload_has_raw_is_not_formatted_under_it() {
+    let machine = Machine::new();
+    let (plugin, mut volume) = (machine.plugin(), machine.volume("block"));
+    plugin.set_up(&volume);
+    volume.fs_type = "ext4";
+    assert_refused_untouched(&plugin, &volume, &["raw", volume.target.to_str().unwrap()]);
+    plugin.unpublish(&volume).unwrap();
+    plugin.stage(&volume).unwrap();
+}
+
+#[test]
+fn a_device_is_not_made_read_only_under_its_mounted_filesystem() {
+    let machine = Machine::new();
+    let (plugin, mut volume) = (machine.plugin(), machine.volume("ext4"));
+    plugin.stage(&volume).unwrap();
+    (volume.fs_type, volume.readonly) = ("block", true);
+    assert_fails(plugin.publish(&volume), Code::FailedPrecondition, &["in use"]);
+    assert_eq!(run("blockdev", ["--getro", &volume.device]), "0");
 }
 
 #[test]

@@ -91,6 +91,33 @@ fn a_workload_is_never_given_a_staging_path_that_is_not_its_volume() {
 }
 
 #[test]
+fn a_workload_is_never_given_what_hides_its_staging_mount() {
+    let machine = Machine::new();
+    let (plugin, volume) = (machine.plugin(), machine.volume("ext4"));
+    plugin.stage(&volume).unwrap();
+    run("mount", ["-t", "tmpfs", "tmpfs", machine.path("staging").to_str().unwrap()]);
+    fs::create_dir(&volume.staging).unwrap();
+    assert_fails(plugin.publish(&volume), Code::FailedPrecondition, &["hides"]);
+    assert!(!machine.is_mounted(&volume.target));
+}
+
+#[test]
+fn a_reader_and_a_writer_with_staging_paths_of_their_own_are_told_to_take_turns() {
+    let machine = Machine::new();
+    let (plugin, mut volume) = (machine.plugin(), machine.volume("ext4"));
+    plugin.stage(&volume).unwrap();
+    for mode in [Mode::SingleNodeReaderOnly, Mode::SingleNodeWriter] {
+        let (earlier, own) = (volume.staging.clone(), machine.path(mode.as_str_name()));
+        (volume.mode, volume.staging) = (mode, own.clone());
+        assert_fails(plugin.stage(&volume), Code::FailedPrecondition, &["read-only and writable"]);
+        volume.staging = earlier;
+        plugin.unstage(&volume).unwrap();
+        volume.staging = own;
+        plugin.stage(&volume).unwrap();
+    }
+}
+
+#[test]
 fn read_only_modes_and_the_readonly_flag_give_read_only_mounts() {
     let machine = Machine::new();
     let (plugin, mut volume) = (machine.plugin(), machine.volume("ext4"));

@@ -92,6 +92,10 @@ impl Mount {
         self.options.iter().any(|option| option == "ro")
     }
 
+    pub fn filesystem_is_read_only(&self) -> bool {
+        self.fs_options.iter().any(|option| option == "ro")
+    }
+
     /// Mounted for writing, but the kernel has stopped the filesystem from taking writes.
     pub fn is_forced_read_only(&self) -> bool {
         let stopped = |option: &String| matches!(option.as_str(), "ro" | "emergency_ro" | "shutdown");

@@ -26,11 +26,12 @@ impl Machine {
     pub fn new() -> Self {
         unshare(CloneFlags::CLONE_NEWNS).expect("the node's tests mount filesystems, and so need root");
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).unwrap();
-        // Our copies of other test runs' mounts would keep their devices busy.
-        let mounts = fs::read_to_string("/proc/thread-self/mounts").unwrap();
-        for line in mounts.lines().rev().filter(|line| line.starts_with("/dev/loop")) {
-            let point = line.split(' ').nth(1).unwrap();
-            if !Path::new(env!("CARGO_MANIFEST_DIR")).starts_with(point) {
+        // Our copies of other test runs' mounts would keep their devices busy, or look like raw publishes.
+        let mounts = fs::read_to_string("/proc/thread-self/mountinfo").unwrap();
+        for line in mounts.lines().rev().filter(|line| line.contains(" /dev/loop") || line.contains(" /loop"))
+        {
+            let point = line.split(' ').nth(4).unwrap();
+            if !point.starts_with("/dev/") && !Path::new(env!("CARGO_MANIFEST_DIR")).starts_with(point) {
                 umount2(point, MntFlags::MNT_DETACH).ok();
             }
         }
