@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# `explain` and `volumes` read a real Nomad, and the command that `explain` gives for a closed zone works.
+
+export NOMAD_ADDR=http://127.0.0.1:4646
+create_volume db b
+start_writer db
+checkpoint db >/dev/null
+volume=$(volume_of db)
+machine=$(machine_of db)
+
+eventually zonal-csi explain --nomad-volume db
+eventually mentions "attached to node-$machine .* for allocation db" zonal-csi explain "$volume"
+eventually mentions "$volume .* $(machine_instance "$machine") +default/db" zonal-csi volumes
+step "db is attached to node-$machine"
+
+fix() { zonal-csi explain --nomad-volume db --output json | jq -r '.findings[0].fixes[0].command'; }
+drain "$machine"
+eventually holds_nothing "$machine"
+eventually prints null query "node/$(client_id "$machine")" .DrainStrategy
+eventually mentions '^nomad node eligibility -enable' fix
+sh -c "$(fix || true)" >/dev/null
+checkpoint db >/dev/null
+step "its zone was closed, and the suggested command opened it"
