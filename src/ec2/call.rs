@@ -3,6 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use tokio::sync::Semaphore;
 
 use super::{
     Class, Ec2, Failure,
@@ -14,6 +15,14 @@ const ATTEMPTS: u32 = 4;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 /// After this long without an answer, a caller whose deadline comes is told what is slow.
 const SLOW: Duration = Duration::from_millis(500);
+/// Each call in flight costs a connection and its buffers. This many still empty a bucket within a second.
+const IN_FLIGHT: f64 = 32.0;
+
+/// Where the calls of one mutating action wait.
+pub(super) struct Line {
+    pacer: Pacer,
+    places: Semaphore,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Retry {
@@ -39,8 +48,17 @@ impl Ec2 {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         F: Future<Output = Result<T, SdkError<E>>>,
     {
-        let own = (!action.starts_with("Describe")).then(|| self.pacer(action));
-        let (pacer, request) = (own.as_deref().unwrap_or(&self.shared.watcher.budget), &request);
+        let line = (!action.starts_with("Describe")).then(|| self.line(action));
+        // Before the token, or a stall would save up tokens and spend them all at once.
+        let _place = match &line {
+            Some(line) => {
+                let place = self.while_wanted(action, line.places.acquire());
+                self.noting_delay(action, true, place).await?.ok()
+            }
+            None => None,
+        };
+        let (pacer, request) =
+            (line.as_ref().map_or(&self.shared.watcher.budget, |line| &line.pacer), &request);
         let attempt = |earlier_attempts| async move {
             if earlier_attempts == 0 {
                 self.while_wanted(action, pacer.turn()).await?;
@@ -112,7 +130,7 @@ impl Ec2 {
     }
 
     /// Each action has its own line, so a detach never waits behind creates.
-    fn pacer(&self, action: &'static str) -> Arc<Pacer> {
+    fn line(&self, action: &'static str) -> Arc<Line> {
         // AWS's default limits. The burst is a little short of theirs, as calls overtake each other.
         let (burst, per_second) = match action {
             "CreateVolume" | "DeleteVolume" | "CreateSnapshot" | "CreateSnapshots" | "DeleteSnapshot" => {
@@ -124,6 +142,8 @@ impl Ec2 {
         let scale = self.shared.options.write_rate_scale;
         let limit =
             Limit { burst: f64::max(burst * scale, 1.0), per_second: per_second * scale, headroom: 20.0 };
-        self.shared.pacers.lock().entry(action).or_insert_with(|| Arc::new(Pacer::new(limit))).clone()
+        let places = (IN_FLIGHT * scale.max(1.0)) as usize;
+        let new = || Arc::new(Line { pacer: Pacer::new(limit), places: Semaphore::new(places) });
+        self.shared.lines.lock().entry(action).or_insert_with(new).clone()
     }
 }

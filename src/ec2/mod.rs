@@ -34,7 +34,7 @@ use tokio::time::Instant;
 pub use volumes::{NewVolume, VolumeChange};
 
 use self::{
-    call::Retry,
+    call::{Line, Retry},
     client::Client,
     pacer::{Limit, Pacer},
     reads::Lanes,
@@ -86,7 +86,7 @@ struct Shared {
     started: Instant,
     watcher: Arc<Watcher>,
     lanes: Lanes,
-    pacers: Mutex<BTreeMap<&'static str, Arc<Pacer>>>,
+    lines: Mutex<BTreeMap<&'static str, Arc<Line>>>,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -102,7 +102,7 @@ impl Ec2 {
             started: Instant::now(),
             lanes: Lanes::new(&watcher),
             watcher,
-            pacers: Mutex::default(),
+            lines: Mutex::default(),
             random: Mutex::new(fastrand::Rng::with_seed(options.seed)),
             options,
         };
