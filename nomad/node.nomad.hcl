@@ -30,6 +30,9 @@ job "node" {
   type     = "system"
   priority = 90
 
+  # A volume can be mounted only where this job runs.
+  node_pool = "all"
+
   dynamic "constraint" {
     for_each = compact([var.zone])
     content {
