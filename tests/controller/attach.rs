@@ -218,3 +218,22 @@ fn the_node_is_told_whether_the_volume_is_encrypted_and_was_made_empty() {
         );
     }
 }
+
+#[test]
+fn a_publish_does_without_an_instance_type_that_ec2_does_not_describe() {
+    let cloud = Cloud::new();
+    let (driver, node, id) = (cloud.controller(), cloud.node(A), cloud.old_volume(A));
+    cloud.inject(Fault::hang("DescribeInstanceTypes"));
+    driver.publish(&id, &node).unwrap();
+    assert_eq!((cloud.holders(&id), cloud.count("DescribeInstanceTypes")), (vec![node], 1));
+}
+
+#[test]
+fn an_attach_that_is_refused_for_its_key_names_the_key() {
+    let cloud = Cloud::new();
+    let (driver, node) = (cloud.controller(), cloud.node(A));
+    let id =
+        cloud.add_volume(NewVolume { kms_key: Some("1234abcd".into()), ..NewVolume::in_zone(A) }).unwrap();
+    cloud.inject(Fault::error("AttachVolume", "CustomerKeyHasBeenRevoked"));
+    assert_fails(driver.publish(&id, &node), Code::FailedPrecondition, &["1234abcd", "kms:CreateGrant"]);
+}

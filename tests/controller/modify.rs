@@ -221,3 +221,13 @@ fn a_stale_read_of_the_wanted_performance_is_no_evidence() {
     restarted.modify(&id, &[("throughput", "125")]).unwrap();
     assert_eq!(shape(&cloud, &id).2, 125);
 }
+
+#[test]
+fn explicit_iops_end_an_earlier_ratio() {
+    let cloud = Cloud::new();
+    let driver = cloud.controller();
+    let id = driver.made(volume("v").gib(100).with(&[("type", "io2"), ("iopsPerGB", "500")]));
+    driver.modify(&id, &[("iops", "3000")]).unwrap();
+    cloud.controller().expand(&id, 200).unwrap();
+    assert_eq!(shape(&cloud, &id).1, 3000);
+}

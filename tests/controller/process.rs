@@ -186,3 +186,15 @@ fn the_default_mode_serves_the_node_too_and_controller_mode_does_not() {
     all.create(volume("v")).unwrap();
     assert_fails(info(&cloud.controller()), Code::Unimplemented, &[]);
 }
+
+#[test]
+fn the_annotation_modifier_is_refused_by_name() {
+    let cloud = Cloud::new();
+    let ask = async |grpc: &mut tonic::client::Grpc<tonic::transport::Channel>, request| {
+        grpc.ready().await.unwrap();
+        let path = "/modify.v1.Modify/GetCSIDriverModificationCapability".parse().unwrap();
+        grpc.unary::<(), (), _>(request, path, tonic_prost::ProstCodec::default()).await
+    };
+    let reply = cloud.controller().call_on(tonic::client::Grpc::new, ask, ());
+    assert_fails(reply, Code::Unimplemented, &["annotation modifier", "VolumeAttributesClass"]);
+}
