@@ -40,6 +40,10 @@ struct Args {
 
 fn main() {
     let args = Args::parse();
+    // `cargo test --all-targets` runs benchmarks too, without this flag.
+    if !args.bench {
+        return;
+    }
     let machine = Machine::new();
     // As in the DaemonSet: metadata, a watch on the Node, registration and the health endpoint.
     let (imds, kubernetes) = (Imds::start(&machine, "m5.large"), Kubernetes::start(&machine));

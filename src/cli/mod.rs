@@ -5,6 +5,7 @@ mod controller;
 mod demo;
 mod doctor;
 mod explain;
+mod footprint;
 mod logging;
 mod node;
 mod orchestrator;

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::service::Routes;
 
-use super::{controller::ControllerArgs, logging::LoggingArgs, node::NodeArgs};
+use super::{controller::ControllerArgs, footprint, logging::LoggingArgs, node::NodeArgs};
 use crate::{
     csi::{
         AnnotationModifier, IdentityService, MAX_REQUEST_BYTES,
@@ -97,6 +97,7 @@ pub async fn run(
     if let Some(address) = &args.health_endpoint {
         telemetry::http::serve_health(address).await?;
     }
+    tokio::spawn(footprint::shed_start_up_pages());
     socket::serve(&args.endpoint, routes, stop).await?;
     operations.finish().await;
     logging.flush().await;
