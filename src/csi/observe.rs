@@ -79,7 +79,7 @@ impl Drop for Call {
         let duration_ms = u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX);
         self.span.in_scope(|| match outcome {
             Code::Ok => tracing::event!(Level::INFO, ?outcome, duration_ms),
-            _ => tracing::event!(Level::WARN, ?outcome, duration_ms, error = ?status.message()),
+            _ => tracing::event!(Level::WARN, ?outcome, duration_ms, error = status.message()),
         });
     }
 }
