@@ -55,7 +55,10 @@ pub async fn serve(
     routes: Routes,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let server = Server::builder().layer(ObserveLayer).add_routes(routes);
+    // h2 drops a connection whose unread small frames outgrow its window. The default is passed by a
+    // burst of about 2,000 calls, well short of the limit on pending operations.
+    let server =
+        Server::builder().initial_connection_window_size(8 << 20).layer(ObserveLayer).add_routes(routes);
     match endpoint {
         Endpoint::Unix(path) => {
             let incoming = UnixListenerStream::new(bind(path).await?);
