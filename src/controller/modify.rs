@@ -168,13 +168,14 @@ impl Controller {
                 Some(change) if change.state != ModificationState::Failed => {
                     let is_usable =
                         matches!(change.state, ModificationState::Optimizing | ModificationState::Completed);
-                    match wish.change(&change.target, &volume.tags)? {
+                    let target = change.target.as_ref().unwrap_or(&volume.shape);
+                    match wish.change(target, &volume.tags)? {
                         // Size only grows, so a stale read proves it. Performance may have changed since.
                         None if is_usable && (is_fresh || is_ours || !wish.is_about_performance()) => {
-                            return Ok(change.target.size_gib);
+                            return Ok(target.size_gib);
                         }
                         None => change.state.to_string(),
-                        Some(_) => self.send(wish, &volume, &change.target, arrived, &mut has_sent).await?,
+                        Some(_) => self.send(wish, &volume, target, arrived, &mut has_sent).await?,
                     }
                 }
                 _ => match wish.change(&volume.shape, &volume.tags)? {

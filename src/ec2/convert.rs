@@ -144,16 +144,20 @@ pub(super) fn snapshot(snapshot: &sdk::Snapshot) -> Result<Snapshot> {
 }
 
 pub(super) fn modification(change: &sdk::VolumeModification) -> Result<Modification> {
+    let target = match (count(change.target_size()), change.target_volume_type()) {
+        (Some(size_gib), Some(volume_type)) => Some(Shape {
+            size_gib,
+            volume_type: volume_type.as_str().parse()?,
+            iops: count(change.target_iops()),
+            throughput: count(change.target_throughput()),
+        }),
+        _ => None,
+    };
     Ok(Modification {
         volume: required("volumeId", change.volume_id())?,
         state: ModificationState::from_word(word(change.modification_state())),
         message: change.status_message().map(str::to_owned),
-        target: Shape {
-            size_gib: count(change.target_size()).unwrap_or(0),
-            volume_type: required("targetVolumeType", change.target_volume_type().map(AsRef::as_ref))?,
-            iops: count(change.target_iops()),
-            throughput: count(change.target_throughput()),
-        },
+        target,
         started: time(change.start_time()).unwrap_or_default(),
     })
 }

@@ -163,7 +163,8 @@ pub struct Modification {
     pub volume: VolumeId,
     pub state: ModificationState,
     pub message: Option<String>,
-    pub target: Shape,
+    /// EC2 gives it in full, but the API does not promise to.
+    pub target: Option<Shape>,
     pub started: Timestamp,
 }
 
@@ -220,7 +221,8 @@ impl InstanceState {
 
 impl Modification {
     pub fn is_same_as(&self, other: &Self) -> bool {
-        same_moment(self.started, other.started) && self.target.size_gib == other.target.size_gib
+        let size = |change: &Self| change.target.as_ref().map(|target| target.size_gib);
+        same_moment(self.started, other.started) && size(self) == size(other)
     }
 }
 
