@@ -3,12 +3,19 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod attach;
+mod credentials;
 mod detach;
+mod flags;
 mod groups;
+mod iam;
+mod incumbent;
+mod limits;
 mod listings;
 mod modify;
+mod moto;
 mod multi_az;
 mod names;
+mod parameters;
 mod places;
 mod process;
 mod rig;
@@ -16,4 +23,6 @@ mod sharing;
 mod sizes;
 mod snapshots;
 mod sources;
+mod tags;
+mod telemetry;
 mod zones;

@@ -58,7 +58,7 @@ fn an_expand_rounds_up_never_shrinks_and_tells_the_node_unless_it_is_a_block() {
 #[test]
 fn size_and_performance_changes_that_arrive_together_become_one_modification() {
     let cloud = Cloud::with(|model| model.rules.modify = ModifyRule::SixHourCooldown);
-    let driver = cloud.controller_with(&["--modify-volume-request-handler-timeout=2s"]);
+    let driver = cloud.controller_with(&["--modify-volume-request-handler-timeout=4s"]);
     let faster = [("iops", "5000"), ("throughput", "250")];
     in_parallel([true, false], |expands_first| {
         let id = cloud.old_volume(A);

@@ -20,7 +20,8 @@ pub struct Driver {
     log: PathBuf,
 }
 
-struct Process(Child);
+/// A child that is killed when dropped.
+pub struct Process(pub Child);
 
 impl Cloud {
     /// Starts `command` on a socket of its own.
@@ -78,7 +79,8 @@ impl Deref for Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.log());
+            let log = self.log();
+            eprintln!("{}", &log[log.floor_char_boundary(log.len().saturating_sub(8_000))..]);
         }
     }
 }

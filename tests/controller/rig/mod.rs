@@ -3,6 +3,7 @@
 mod client;
 mod cloud;
 mod driver;
+mod loopback;
 mod requests;
 
 use std::{
@@ -14,7 +15,8 @@ use std::{
 
 pub use client::Client;
 pub use cloud::{Cloud, sorted};
-pub use driver::{Driver, refusal_to_start};
+pub use driver::{Driver, Process, refusal_to_start};
+pub use loopback::{sdk_client, sdk_config, spare_address};
 pub use requests::*;
 pub use tonic::Code;
 use tonic::Status;

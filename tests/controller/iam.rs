@@ -1,0 +1,138 @@
+//! The life cycle under AWS's policies, and under ours.
+
+use std::{collections::BTreeSet, fs, time::Duration};
+
+use zonal_csi::{
+    controller::relocate::{Mover, Subject},
+    ec2::{Ec2, Options},
+    orchestrator::Unbound,
+    sandbox::Policy,
+};
+
+use crate::rig::*;
+
+const OUR_POLICY: &str = include_str!("../../deploy/iam-policy.json");
+
+/// A region under `policy`, its controller, and a node in the first zone.
+fn under(policy: Policy) -> (Cloud, Driver, String) {
+    let cloud = Cloud::with(|model| model.policy = Some(policy));
+    let node = NewInstance { tags: map(&[("eks:cluster-name", "prod")]), ..NewInstance::in_zone(A) };
+    let (driver, node) = (cloud.controller_with(&["--k8s-tag-cluster-id=prod"]), cloud.add_instance(node));
+    (cloud, driver, node)
+}
+
+fn live_a_life(cloud: &Cloud, driver: &Client, node: &str) {
+    let id =
+        driver.made(volume("v").gib(10).with(&[("csi.storage.k8s.io/pvc/name", "data"), ("iopsPerGB", "3")]));
+    driver.publish(&id, node).unwrap();
+    driver.expand(&id, 20).unwrap();
+    driver.modify(&id, &[("throughput", "200")]).unwrap();
+    let snapshot =
+        driver.snapshot("s", &id, &[("fastSnapshotRestoreAvailabilityZones", B)]).unwrap().snapshot_id;
+    let restored =
+        driver.made(volume("restored").segments(&[&[(ZONE_ID_KEY, "use1-az2")]]).restoring(&snapshot));
+    let cloned = driver.made(volume("cloned").cloning(&id));
+    assert_eq!(driver.list_volumes(0, "").unwrap().entries.len(), 3);
+    driver.get_volume(&id).unwrap();
+    for _ in 0..2 {
+        driver.unpublish(&id, node).unwrap();
+        driver.delete_snapshot(&snapshot).unwrap();
+        for id in [&id, &restored, &cloned] {
+            driver.delete(id).unwrap();
+        }
+    }
+    assert!(cloud.volumes().is_empty() && cloud.snapshots().is_empty());
+    assert_eq!(cloud.calls().count_outcome("*", "UnauthorizedOperation"), 0);
+}
+
+#[test]
+fn the_life_cycle_passes_under_each_of_aws_policies_which_allow_no_group_snapshot() {
+    in_parallel([Policy::managed_v2(), Policy::cluster_scoped("prod"), Policy::older_example()], |policy| {
+        let (cloud, driver, node) = under(policy.unwrap());
+        live_a_life(&cloud, &driver, &node);
+        let reply = driver.group("g", &[&cloud.old_volume_on(&node)]);
+        assert_fails(reply, Code::PermissionDenied, &["ec2:CreateSnapshots"]);
+    });
+}
+
+#[test]
+fn our_policy_names_exactly_the_calls_that_the_code_makes() {
+    let policy: serde_json::Value = serde_json::from_str(OUR_POLICY).unwrap();
+    let allowed: BTreeSet<_> = (policy["Statement"].as_array().unwrap().iter())
+        .flat_map(|statement| statement["Action"].as_array().unwrap())
+        .map(|action| action.as_str().unwrap().to_lowercase())
+        .collect();
+    let mut called = BTreeSet::new();
+    for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ec2")).unwrap() {
+        let text = fs::read_to_string(file.unwrap().path()).unwrap();
+        let code: String = text
+            .lines()
+            .filter(|line| !line.trim().starts_with("//"))
+            .flat_map(str::split_whitespace)
+            .collect();
+        for rest in code.replace("sdk()", "sdk").split("sdk.").skip(1) {
+            called.insert(format!("ec2:{}", rest.split('(').next().unwrap().replace('_', "")));
+        }
+    }
+    assert_eq!(allowed, called);
+}
+
+#[test]
+fn every_action_of_our_policy_works_under_it() {
+    let (cloud, driver, node) = under(Policy::from_json(OUR_POLICY).unwrap());
+    live_a_life(&cloud, &driver, &node);
+
+    let id = driver
+        .made(volume("two zones").zones(&[B, A]).with(&[("multiAZ", "true"), ("tagSpecification_1", "a=1")]));
+    driver.publish(&id, &node).unwrap();
+    driver.modify(&id, &[("tagSpecification_1", "b=2"), ("tagDeletion_1", "a")]).unwrap();
+    driver.snapshot("locked", &id, &[("lockMode", "governance"), ("lockDuration", "1")]).unwrap();
+    driver.delete_group(&driver.group("g", &[&id]).unwrap()).unwrap();
+
+    let calls = cloud.calls();
+    assert_eq!(calls.count_outcome("*", "UnauthorizedOperation"), 0);
+    for action in OUR_POLICY.split('"').filter_map(|word| word.strip_prefix("ec2:")) {
+        assert!(action == "CreateAction" || calls.count_outcome(action, "ok") > 0, "{action}");
+    }
+}
+
+#[test]
+fn a_volume_can_be_moved_under_our_policy() {
+    let (cloud, driver, _) = under(Policy::from_json(OUR_POLICY).unwrap());
+    let source = driver.made(volume("v")).parse().unwrap();
+    let copies = cloud.runtime.block_on(async {
+        let options =
+            Options { max_read_lag: Duration::from_millis(50), describe_rate: 40.0, ..Options::default() };
+        let ec2 = Ec2::new(&sdk_config(cloud.server.ec2_url()), options);
+        let mover = Mover { ec2: &ec2, patience: Duration::from_secs(60), report: &drop };
+        mover.relocate(&[Subject { volume: &source, binding: &Unbound }], &B.parse().unwrap()).await
+    });
+    let copy = copies.unwrap().remove(0).id;
+    assert_fails(driver.publish(source.as_str(), &cloud.node(A)), Code::FailedPrecondition, &[copy.as_str()]);
+    driver.publish(copy.as_str(), &cloud.node(B)).unwrap();
+    assert_eq!(driver.made(volume("v").zones(&[])), copy.as_str());
+    assert!(cloud.snapshots().is_empty());
+}
+
+#[test]
+fn our_policy_allows_nothing_on_what_is_not_ours() {
+    let (cloud, driver, node) = under(Policy::from_json(OUR_POLICY).unwrap());
+    let (held, loose) = (cloud.old_volume_on(&node), cloud.old_volume(A));
+    let snapshot = cloud.add_snapshot(&loose, &[]).unwrap();
+    for (action, reply) in [
+        ("AttachVolume", driver.publish(&loose, &node).map(drop)),
+        ("DetachVolume", driver.unpublish(&held, &node)),
+        ("DeleteVolume", driver.delete(&loose)),
+        ("ModifyVolume", driver.expand(&loose, 2).map(drop)),
+        ("CreateTags", driver.modify(&loose, &[("tagSpecification_1", "a=b")])),
+        ("DeleteTags", driver.modify(&loose, &[("tagDeletion_1", "a")])),
+        ("CopyVolumes", driver.create(volume("cloned").cloning(&loose)).map(drop)),
+        ("CreateVolume", driver.create(volume("restored").restoring(&snapshot)).map(drop)),
+        ("CreateSnapshot", driver.snapshot("s", &loose, &[]).map(drop)),
+        ("CreateSnapshots", driver.group("g", &[&held]).map(drop)),
+        ("DeleteSnapshot", driver.delete_snapshot(&snapshot)),
+    ] {
+        assert_fails(reply, Code::PermissionDenied, &[action]);
+    }
+    assert!(cloud.call_log().iter().all(|call| call.action.starts_with("Describe") || !call.executed));
+}
