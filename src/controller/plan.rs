@@ -8,7 +8,7 @@ use crate::{
         Zone, capacity, listed,
         parameters::VolumeParameters,
         placement::{Placement, Requirement},
-        quoted,
+        quoted, tags,
         topology::ZONE_KEY,
     },
 };
@@ -68,6 +68,12 @@ impl CreateVolume {
         let standby = volume.standby_zone.as_ref();
         let is_allowed =
             |zone: &Zone| asked.standby_zone.as_ref() == Some(zone) || placement.allows(&zone.clone().into());
+        // A moved volume's source is the move's snapshot. All that is left of the first is whether it had one.
+        let has_same_source = if volume.tags.contains_key(tags::MOVED_FROM) {
+            self.source.is_none() == volume.was_made_empty()
+        } else {
+            self.source == volume.source
+        };
         let checks = [
             (!placement.allows(&volume.location), format!("it is in {}", volume.location)),
             (!self.range.admits(has.size_gib), format!("it has {} GiB", has.size_gib)),
@@ -82,7 +88,7 @@ impl CreateVolume {
             (self.is_shared && !volume.multi_attach, "it lacks Multi-Attach".to_owned()),
             (asked.multi_az != standby.is_some(), "its multiAZ setting differs".to_owned()),
             (standby.is_some_and(|zone| !is_allowed(zone)), "its standby is in another zone".to_owned()),
-            (self.source != volume.source, "it was made from another source".to_owned()),
+            (!has_same_source, "it was made from another source".to_owned()),
         ];
         let reasons: Vec<_> =
             checks.into_iter().filter_map(|(fails, reason)| fails.then_some(reason)).collect();
