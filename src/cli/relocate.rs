@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     controller::relocate::{Mover, Stage, Status, Subject},
-    model::{VolumeId, Zone, tags},
+    model::{Volume, VolumeId, Zone, tags},
     orchestrator::{
         Binding, Unbound,
         kubernetes::{self, claim::Claim},
@@ -97,13 +97,15 @@ async fn carry_out(args: &MoveArgs, display: &Display) -> anyhow::Result<String>
     let known_as = name.as_ref().map_or_else(|| volume.to_string(), |name| format!("{name} ({volume})"));
 
     let Some(to) = args.to.as_ref().filter(|_| !args.abort) else {
-        let zone = mover.plan_abort(&volume).await?.location.zone;
+        let source = mover.plan_abort(&volume).await?;
+        note_if_named(&source, name.is_some());
+        let zone = source.location.zone;
         if args.dry_run {
             return Ok(format!(
                 "Would remove all that a move has made, and leave {known_as} usable in {zone}."
             ));
         }
-        mover.abort(&subjects).await?;
+        mover.abort(&subjects).await?.iter().for_each(|remark| eprintln!("note: {remark}"));
         return Ok(format!("Nothing is left of a move: {known_as} is usable in {zone}."));
     };
     let plan = mover.plan(&volume, to).await?;
@@ -111,12 +113,9 @@ async fn carry_out(args: &MoveArgs, display: &Display) -> anyhow::Result<String>
     if plan.is_there_already() {
         return Ok(format!("Nothing to do: {known_as} is in {to}."));
     }
-    if name.is_none() && plan.source.tags.contains_key(tags::VOLUME_NAME) {
-        eprintln!(
-            "note: if a claim or a Nomad volume names {volume}, use --pvc or --nomad-volume, now or afterwards"
-        );
-    }
+    note_if_named(&plan.source, name.is_some());
     if args.dry_run {
+        binding.check(to).await?;
         let mut steps = plan.steps();
         steps.extend(
             name.map(|name| format!("keep new users off {name} meanwhile, and point it at the copy")),
@@ -128,6 +127,16 @@ async fn carry_out(args: &MoveArgs, display: &Display) -> anyhow::Result<String>
         "Moved {} to {to}, as {copy}.\nThe source, {volume}, is kept in {from} until you delete it.",
         name.unwrap_or(known_as)
     ))
+}
+
+/// By its id alone, a move or an abort leaves the orchestrator as it is.
+fn note_if_named(source: &Volume, is_bound: bool) {
+    if !is_bound && source.tags.contains_key(tags::VOLUME_NAME) {
+        let id = &source.id;
+        eprintln!(
+            "note: if a claim or a Nomad volume names {id}, use --pvc or --nomad-volume, now or afterwards"
+        );
+    }
 }
 
 impl MoveArgs {

@@ -17,6 +17,11 @@ pub enum Step {
 /// Each call looks at the orchestrator afresh and waits for nothing. It may be cut off at any await, or
 /// repeated after it is done.
 pub trait Binding: Send + Sync {
+    /// Refuses a move whose `repoint` is sure to fail. It changes nothing.
+    fn check<'a>(&'a self, _to: &'a Zone) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// Saves what the other calls need, and keeps new users away. Done once there are no users.
     fn hold<'a>(&'a self, to: &'a Zone) -> BoxFuture<'a, Result<Step>>;
 
@@ -26,8 +31,8 @@ pub trait Binding: Send + Sync {
     /// Drops what was saved, once the name is the copy's.
     fn forget<'a>(&'a self, copy: &'a Volume) -> BoxFuture<'a, Result<()>>;
 
-    /// Undoes `hold`.
-    fn restore(&self) -> BoxFuture<'_, Result<()>>;
+    /// Undoes `hold`. Answers with what it could not safely put back, if anything.
+    fn restore(&self) -> BoxFuture<'_, Result<Option<String>>>;
 }
 
 /// For a volume that is known by its EC2 id alone.
@@ -46,7 +51,7 @@ impl Binding for Unbound {
         Box::pin(async { Ok(()) })
     }
 
-    fn restore(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async { Ok(()) })
+    fn restore(&self) -> BoxFuture<'_, Result<Option<String>>> {
+        Box::pin(async { Ok(None) })
     }
 }

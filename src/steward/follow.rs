@@ -162,7 +162,7 @@ impl Follow {
             }
         }
         let outcome = match mover.abort(&subjects).await {
-            Ok(()) => "the move was undone".to_owned(),
+            Ok(remarks) => listed(["the move was undone".to_owned()].into_iter().chain(remarks)),
             Err(refusal) => format!("the move was not undone: {refusal}"),
         };
         Err(Error::new(error.kind, format!("{error} ({outcome})")))

@@ -7,6 +7,7 @@ use tokio::time::sleep;
 use zonal_csi::{
     model::{Result, tags},
     orchestrator::kubernetes::claim::Claim,
+    sandbox::Fault,
 };
 
 use crate::{cluster::*, rig::*};
@@ -42,7 +43,7 @@ impl Shop {
         relocate(&self.rig.ec2(), &claim.volume, &claim, to).await
     }
 
-    async fn abort(&self) -> Result<()> {
+    async fn abort(&self) -> Result<Vec<String>> {
         let claim = Claim::find(&self.cluster.client(), "shop", "data", DRIVER).await?;
         abort(&self.rig.ec2(), &claim.volume, &claim).await
     }
@@ -156,4 +157,83 @@ async fn a_claim_of_another_driver_or_one_being_deleted_is_left_alone() {
     shop.cluster.apply(CLAIMS, "data", json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}));
     assert!(shop.relocate(B).await.unwrap_err().message.contains("has been deleted"));
     assert_eq!(shop.rig.tag(&shop.source, tags::MOVING), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn abort_keeps_the_volume_retained_if_its_claim_has_been_deleted_meanwhile() {
+    for user in [None, Some("node-a")] {
+        let shop = Shop::new();
+        shop.rig.region.inject(Fault::no_capacity(B));
+        shop.relocate(B).await.unwrap_err();
+        // A pod with a node keeps the claim from going yet.
+        shop.cluster.pod("db-0", &["data"], json!({"spec": {"nodeName": user}}));
+        shop.cluster.apply(
+            CLAIMS,
+            "data",
+            json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}),
+        );
+
+        assert!(shop.abort().await.unwrap()[0].contains("pv-data is left as Retain"));
+        assert_eq!(shop.cluster.get(VOLUMES, "pv-data")["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+        shop.rig.assert_unmoved(&shop.source);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_is_not_deleted_unless_it_and_its_volume_could_be_created() {
+    for kind in [CLAIMS, VOLUMES] {
+        let shop = Shop::new();
+        let before = shop.cluster.all(CLAIMS);
+        shop.cluster.forbid_creating(Some((kind, "the policy says no")));
+        assert!(shop.relocate(B).await.unwrap_err().message.contains("the policy says no"));
+        shop.rig.assert_unmoved(&shop.source);
+
+        shop.cluster.forbid_creating(None);
+        let policy = async {
+            until(|| shop.rig.tag(&shop.source, tags::MOVING).is_some()).await;
+            shop.cluster.forbid_creating(Some((kind, "the policy says no")));
+        };
+        futures::join!(shop.relocate(B), policy).0.unwrap_err();
+        assert_eq!(shop.cluster.all(CLAIMS), before);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_that_still_counts_the_old_claim_is_waited_for() {
+    let shop = Shop::new();
+    shop.cluster.forbid_creating(Some((CLAIMS, "exceeded quota: storage")));
+    let quota = async {
+        until(|| shop.cluster.all(CLAIMS).is_empty()).await;
+        sleep(Duration::from_secs(20)).await;
+        shop.cluster.forbid_creating(None);
+    };
+    futures::join!(shop.relocate(B), quota).0.unwrap();
+    shop.assert_moved();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_template_that_would_not_bind_to_the_copy_is_refused_until_its_set_is_scaled_down() {
+    let misfits = [
+        (json!({"resources": {"requests": {"storage": "3Gi"}}}), "a larger size"),
+        (json!({"volumeAttributesClassName": "fast"}), "another VolumeAttributesClass"),
+    ];
+    for (spec, words) in misfits {
+        let (rig, cluster) = (Rig::new(), Cluster::default());
+        let source = rig.written(csi_volume("db"));
+        cluster.bind("data-db-0", &source);
+        let templates = json!([{"metadata": {"name": "data"}, "spec": spec}]);
+        cluster.apply(
+            "statefulsets",
+            "db",
+            json!({"spec": {"selector": {}, "template": {}, "volumeClaimTemplates": templates}}),
+        );
+        let claim = Claim::find(&cluster.client(), "shop", "data-db-0", DRIVER).await.unwrap();
+        let error = relocate(&rig.ec2(), &claim.volume, &claim, B).await.unwrap_err();
+        assert!(error.message.contains(words), "{error}");
+        rig.assert_unmoved(&source);
+
+        cluster.apply("statefulsets", "db", json!({"spec": {"replicas": 0}}));
+        relocate(&rig.ec2(), &claim.volume, &claim, B).await.unwrap();
+        rig.assert_moved(&source, &["first"]);
+    }
 }

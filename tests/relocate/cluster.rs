@@ -31,6 +31,8 @@ struct Store {
     /// Claims that a StatefulSet makes whenever they are missing.
     templates: Vec<String>,
     writes_until_silence: Option<u32>,
+    /// A kind that may not be created, and why.
+    forbidden: Option<(&'static str, &'static str)>,
 }
 
 impl Cluster {
@@ -66,6 +68,10 @@ impl Cluster {
         self.0.lock().writes_until_silence = writes;
     }
 
+    pub fn forbid_creating(&self, kind_and_reason: Option<(&'static str, &'static str)>) {
+        self.0.lock().forbidden = kind_and_reason;
+    }
+
     pub fn is_silent(&self) -> bool {
         self.0.lock().writes_until_silence == Some(0)
     }
@@ -80,6 +86,7 @@ impl Cluster {
                 "claimRef": {"namespace": "shop", "name": name},
                 "nodeAffinity": {"required": {"nodeSelectorTerms": in_a}},
                 "persistentVolumeReclaimPolicy": "Delete",
+                "capacity": {"storage": "2Gi"},
             },
         });
         self.apply(VOLUMES, &format!("pv-{name}"), volume);
@@ -223,6 +230,12 @@ async fn answer(
     }
     let path = uri.path().split_once("/v1/").unwrap().1.trim_start_matches("namespaces/shop/");
     let mut store = cluster.0.lock();
+    if let Some((_, message)) = store.forbidden.filter(|(kind, _)| method == Method::POST && *kind == path) {
+        return (StatusCode::FORBIDDEN, Json(json!({"status": "Failure", "code": 403, "message": message})));
+    }
+    if query.contains_key("dryRun") {
+        return (StatusCode::OK, Json(serde_json::from_slice(&body).unwrap()));
+    }
     let reply = match path.split_once('/').unwrap_or((path, "")) {
         (kind, "") if method == Method::GET => Ok(store.list(kind, &query)),
         (kind, name) => store.serve(&method, kind, name, serde_json::from_slice(&body).unwrap_or_default()),

@@ -134,6 +134,7 @@ async fn a_dry_run_changes_nothing_and_the_move_names_its_copy() {
     );
     shell.run_for_nomad(&["--to", B, "--dry-run"]).await.unwrap();
     shell.run_for_nomad(&["--abort", "--dry-run"]).await.unwrap();
+    assert!(shell.run(&[&shell.source, "--abort", "--dry-run"]).await.unwrap().contains("use --pvc"));
     let calls = shell.rig.region.calls();
     assert_eq!((calls.count("*"), &*shell.nomad.lock()), (calls.count("Describe*"), &before));
 

@@ -47,7 +47,7 @@ pub async fn relocate(ec2: &Ec2, volume: &VolumeId, binding: &dyn Binding, to: &
     Ok(copies[0].id.to_string())
 }
 
-pub async fn abort(ec2: &Ec2, volume: &VolumeId, binding: &dyn Binding) -> Result<()> {
+pub async fn abort(ec2: &Ec2, volume: &VolumeId, binding: &dyn Binding) -> Result<Vec<String>> {
     Mover { ec2, patience: PATIENCE, report: &drop::<Status> }.abort(&[Subject { volume, binding }]).await
 }
 
@@ -91,7 +91,7 @@ impl Rig {
         relocate(&self.ec2(), &id.parse()?, &Unbound, to).await
     }
 
-    pub async fn abort(&self, id: &str) -> Result<()> {
+    pub async fn abort(&self, id: &str) -> Result<Vec<String>> {
         abort(&self.ec2(), &id.parse()?, &Unbound).await
     }
 

@@ -87,7 +87,11 @@ async fn a_running_workload_keeps_its_volume_and_every_write_until_it_stops() {
         sleep(Duration::from_secs(60)).await;
         assert!(rig.region.write(&rig.node_a, &source, "last"));
         rig.region.detach(&source, &rig.node_a).unwrap();
+        let detached = rig.region.now();
         assert_eq!(rig.publish(&source, &rig.node_a).await.unwrap_err().kind, Kind::FailedPrecondition);
+        until(|| rig.region.snapshots().len() == 2).await;
+        let last = rig.region.snapshots().iter().map(|snapshot| snapshot.started_at).max().unwrap();
+        assert!(Duration::from_millis(last - detached) >= LAG, "a stale read was taken for a detach");
     };
     futures::join!(rig.relocate(&source, B), workload).0.unwrap();
     rig.assert_moved(&source, &["first", "last"]);
@@ -192,6 +196,20 @@ async fn a_source_attached_by_hand_after_the_swap_stops_the_move_and_can_be_take
     rig.region.edit_volume(&source, |volume| drop(volume.tags.remove(tags::MOVED_TO))).unwrap();
     rig.relocate(&source, B).await.unwrap();
     rig.assert_moved(&source, &["first", "second"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_a_killed_run_asked_for_is_discarded_even_if_it_appears_late() {
+    let (rig, process) = (Rig::new(), Process::default());
+    let source = rig.written(csi_volume("db"));
+    rig.region.inject(Fault::delay("CreateVolume", Duration::from_secs(14)).times(1));
+    process.kill_at_write(4);
+    assert!(
+        process.run(relocate(&rig.connect(&process), &source.parse().unwrap(), &Unbound, B)).await.is_none()
+    );
+    rig.relocate(&source, B).await.unwrap();
+    rig.assert_moved(&source, &["first"]);
+    assert_eq!(rig.region.volumes_where(|_| true).len(), 3, "the late copy was made, and deleted");
 }
 
 #[tokio::test(start_paused = true)]

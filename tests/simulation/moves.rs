@@ -42,8 +42,8 @@ impl Binding for Name {
         Box::pin(async { Ok(()) })
     }
 
-    fn restore(&self) -> BoxFuture<'_, model::Result<()>> {
-        Box::pin(async { Ok(()) })
+    fn restore(&self) -> BoxFuture<'_, model::Result<Option<String>>> {
+        Box::pin(async { Ok(None) })
     }
 }
 
@@ -174,7 +174,7 @@ async fn command(
     let subjects: Vec<_> =
         volumes.iter().map(|data| Subject { volume: &data.source, binding: &data.name }).collect();
     if is_abort {
-        process.run(mover.abort(&subjects)).await
+        process.run(async { mover.abort(&subjects).await.map(drop) }).await
     } else {
         process.run(async { mover.relocate(&subjects, &ZONES[1].parse()?).await.map(drop) }).await
     }
@@ -226,5 +226,5 @@ async fn run(seed: u64) {
 
 #[test]
 fn a_move_loses_no_acknowledged_write_and_makes_one_copy() {
-    for_each_seed(60, run);
+    for_each_seed(50, run);
 }

@@ -66,6 +66,7 @@ subjects:
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
 - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments, csinodes], verbs: [get, list]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
 {{- end }}
 
 {{- define "zonal.rules.steward-heartbeats" }}

@@ -40,14 +40,15 @@ impl Run<'_> {
         Ok(copy)
     }
 
-    pub(super) async fn undo(&mut self) -> Result<(), Stop> {
+    pub(super) async fn undo(&mut self) -> Result<Option<String>, Stop> {
         self.discard_copies().await?;
         self.untag(self.subject.volume, &[tags::MOVING]).await?;
         let binding = self.subject.binding;
         self.report(Stage::CleanUp, "letting workloads have it again");
-        self.turn.write(|| binding.restore()).await?;
+        let remark = self.turn.write(|| binding.restore()).await?;
         self.remove_snapshots().await?;
-        self.turn.leave().await
+        self.turn.leave().await?;
+        Ok(remark)
     }
 
     /// Deletes copies that no publish has ever accepted. The caller has just seen, with every write

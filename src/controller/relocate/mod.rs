@@ -90,13 +90,16 @@ impl Mover<'_> {
         try_join_all(moves).await
     }
 
-    /// Restores what was there before a move, unless one of the volumes has been swapped.
-    pub async fn abort(&self, subjects: &[Subject<'_>]) -> Result<()> {
+    /// Restores what was there before a move, unless one of the volumes has been swapped. Answers with
+    /// anything that could not be put back.
+    pub async fn abort(&self, subjects: &[Subject<'_>]) -> Result<Vec<String>> {
         try_join_all(subjects.iter().map(|subject| self.vetted(subject.volume, record::check_abort))).await?;
         let mut runs: Vec<_> = subjects.iter().map(|subject| self.run(*subject)).collect();
         let undo = async {
             try_join_all(runs.iter_mut().map(Run::begin_abort)).await?;
-            try_join_all(runs.iter_mut().map(Run::undo)).await.map(drop)
+            try_join_all(runs.iter_mut().map(Run::undo))
+                .await
+                .map(|remarks| remarks.into_iter().flatten().collect())
         };
         let outcome = undo.await;
         if outcome.is_err() {
@@ -112,6 +115,7 @@ impl Mover<'_> {
             party.ready.lock().insert(plan.source.id.clone());
             return Ok(plan.source);
         }
+        subject.binding.check(&plan.to).await?;
         let mut run = self.run(subject);
         let outcome = run.go(&plan.to, party).await;
         if outcome.is_err() {

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::{
     api::{call, list},
     objects, quantity,
+    rehearsal::{is_over_quota, misfit, rehearse},
     replacement::{self, MOVE, Party, Record},
 };
 use crate::{
@@ -89,8 +90,7 @@ impl Claim {
         if let Some(record) = Record::on(old)?.filter(|record| record.to == *to) {
             return Ok(record);
         }
-        let claim = self.claim().await?.filter(|claim| bound_to(claim) == Some(&self.old));
-        let claim = claim.filter(|claim| claim.metadata.deletion_timestamp.is_none()).ok_or_else(|| {
+        let claim = self.claim().await?.filter(|claim| self.is_in_place(claim)).ok_or_else(|| {
             Error::precondition(format!(
                 "{self} has been deleted, or is no longer bound to {}; use --abort",
                 self.old
@@ -101,8 +101,20 @@ impl Claim {
             Some(earlier) => Record { to: to.clone(), follows: self.follows.clone(), ..earlier },
             None => Record::new(old, &claim, to, self.follows.clone()),
         };
+        rehearse(&self.client, old, &record, &self.volume).await?;
         self.save(old, &record).await?;
         Ok(record)
+    }
+
+    /// Refuses a move that could not replace the claim, unless the claim is already on its way out.
+    async fn rehearse(&self, to: &Zone) -> Result<()> {
+        let Some(claim) = self.claim().await?.filter(|claim| self.is_in_place(claim)) else { return Ok(()) };
+        let old = self.old().await?;
+        rehearse(&self.client, &old, &Record::new(&old, &claim, to, None), &self.volume).await
+    }
+
+    fn is_in_place(&self, claim: &PersistentVolumeClaim) -> bool {
+        bound_to(claim) == Some(&self.old) && claim.metadata.deletion_timestamp.is_none()
     }
 
     async fn save(&self, old: &PersistentVolume, record: &Record) -> Result<()> {
@@ -130,14 +142,14 @@ impl Claim {
 
     async fn replace(&self, copy: &Volume) -> Result<Step> {
         let (old, claim) = (self.old().await?, self.claim().await?);
-        let name = replacement::volume_name(&self.old, copy);
+        let name = replacement::volume_name(&self.old, &copy.id);
         if Record::on(&old)?.is_none() && claim.as_ref().and_then(bound_to) == Some(&name) {
             return Ok(Step::Done);
         }
         let record = self.record(&old, &copy.location.zone).await?;
         let volumes = self.volumes();
         let Some(new) = call("read the new PersistentVolume", volumes.get_opt(&name)).await? else {
-            let new = record.new_volume(&old, copy);
+            let new = record.new_volume(&old, &copy.id, copy.created);
             call("create the new PersistentVolume", volumes.create(&PostParams::default(), &new)).await?;
             return Ok(Step::Waiting(format!("PersistentVolume {name} to be available")));
         };
@@ -169,6 +181,7 @@ impl Claim {
         let others: Vec<_> =
             claim.finalizers().iter().map(String::as_str).filter(|name| *name != MOVE).collect();
         if claim.metadata.deletion_timestamp.is_none() {
+            rehearse(&self.client, old, &record, &self.volume).await?;
             patch(&claims, claim, json!({"metadata": {"finalizers": ([&others[..], &[MOVE]].concat())}}))
                 .await?;
             let this_one = Preconditions { uid: claim.uid(), resource_version: None };
@@ -187,8 +200,11 @@ impl Claim {
 
     async fn create(&self, record: &Record, new: &str) -> Result<Step> {
         let (claims, claim) = (self.claims(), record.new_claim(new));
-        call(&format!("create {self}"), claims.create(&PostParams::default(), &claim)).await?;
-        Ok(Step::Waiting(format!("{self} to be bound to {new}")))
+        match call(&format!("create {self}"), claims.create(&PostParams::default(), &claim)).await {
+            // A quota's usage is counted again some time after the old claim has gone.
+            Err(error) if is_over_quota(&error) => Ok(Step::Waiting(format!("room in its quota for {self}"))),
+            made => made.map(|_| Step::Waiting(format!("{self} to be bound to {new}"))),
+        }
     }
 
     /// Completes the claim that has the name now: ours, or one that a StatefulSet made in the gap.
@@ -200,7 +216,16 @@ impl Claim {
     ) -> Result<Step> {
         let (claims, name) = (self.claims(), new.name_any());
         match bound_to(claim) {
-            None => patch(&claims, claim, json!({"spec": {"volumeName": name}})).await?,
+            None => {
+                // Whatever it asks for, naming the volume keeps a blank one from it.
+                patch(&claims, claim, json!({"spec": {"volumeName": name}})).await?;
+                if let Some(what) = misfit(claim, new) {
+                    return Err(Error::precondition(format!(
+                        "{self} was made anew with {what} than {name} has, and is now pointed at that volume; \
+                         check the claim, and run the move again"
+                    )));
+                }
+            }
             Some(other) if *other != name => {
                 return Err(Error::precondition(format!(
                     "{self} was made anew and bound to {other}, while the data is in {name}; delete that claim \
@@ -217,21 +242,27 @@ impl Claim {
         Ok(Step::Waiting(format!("{self} to be bound to {name}")))
     }
 
-    /// Removes the record and the block. A volume that has a `copy` stays retained.
-    async fn release(&self, copy: Option<&Volume>) -> Result<()> {
+    /// Removes the record and the block. The old reclaim policy comes back only under the very claim that
+    /// was saved: without that the volume is released, and `Delete` would destroy it.
+    async fn release(&self, copy: Option<&Volume>) -> Result<Option<String>> {
         let old = self.old().await?;
-        let Some(record) = Record::on(&old)? else { return Ok(()) };
+        let Some(record) = Record::on(&old)? else { return Ok(None) };
+        let claim = self.claim().await?;
+        let is_claimed =
+            claim.is_some_and(|claim| claim.uid() == record.claim.uid() && self.is_in_place(&claim));
         let mut change = json!({"metadata": {
             "labels": {MOVE: null, ZONE_KEY: record.zone_label},
-            "annotations": {MOVE: null, (tags::MOVED_TO): copy.map(|copy| replacement::volume_name(&self.old, copy))},
+            "annotations": {MOVE: null, (tags::MOVED_TO): copy.map(|copy| replacement::volume_name(&self.old, &copy.id))},
         }});
-        if copy.is_none() {
+        if copy.is_none() && is_claimed {
             change["spec"] = json!({"persistentVolumeReclaimPolicy": record.reclaim_policy});
         }
         patch(&self.volumes(), &old, change).await.map_err(|error| match error.kind {
             Kind::Aborted => error.with_kind(Kind::Unavailable),
             _ => error,
-        })
+        })?;
+        Ok((!is_claimed)
+            .then(|| format!("{self} has been deleted, so PersistentVolume {} is left as Retain", self.old)))
     }
 
     async fn old(&self) -> Result<PersistentVolume> {
@@ -262,6 +293,10 @@ impl Claim {
 }
 
 impl Binding for Claim {
+    fn check<'a>(&'a self, to: &'a Zone) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.rehearse(to))
+    }
+
     fn hold<'a>(&'a self, to: &'a Zone) -> BoxFuture<'a, Result<Step>> {
         let hold = async move {
             self.record(&self.old().await?, to).await?;
@@ -275,10 +310,10 @@ impl Binding for Claim {
     }
 
     fn forget<'a>(&'a self, copy: &'a Volume) -> BoxFuture<'a, Result<()>> {
-        Box::pin(self.release(Some(copy)))
+        Box::pin(async move { self.release(Some(copy)).await.map(drop) })
     }
 
-    fn restore(&self) -> BoxFuture<'_, Result<()>> {
+    fn restore(&self) -> BoxFuture<'_, Result<Option<String>>> {
         Box::pin(self.release(None))
     }
 }

@@ -9,6 +9,7 @@ pub mod lookup;
 mod objects;
 pub mod own_node;
 mod quantity;
+mod rehearsal;
 mod replacement;
 mod room;
 pub mod stranded;

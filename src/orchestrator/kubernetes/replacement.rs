@@ -1,6 +1,7 @@
 //! The record of a claim's move, and the objects that replace the claim and its volume. Nothing here
 //! does I/O.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
     NodeSelectorRequirement, NodeSelectorTerm, ObjectReference, PersistentVolume, PersistentVolumeClaim,
 };
@@ -8,7 +9,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Error, Map, Result, Volume, Zone,
+    Error, Map, Result, VolumeId, Zone,
     topology::{LEGACY_ZONE_KEY, ZONE_ID_KEY, ZONE_KEY},
 };
 
@@ -84,7 +85,7 @@ impl Record {
 
     /// The copy's PersistentVolume: retained for now, and reserved for the claim's name, so that a claim
     /// which a StatefulSet makes in the gap is bound to it and not to a blank volume.
-    pub fn new_volume(&self, old: &PersistentVolume, copy: &Volume) -> PersistentVolume {
+    pub fn new_volume(&self, old: &PersistentVolume, copy: &VolumeId, made: Timestamp) -> PersistentVolume {
         let mut spec = old.spec.clone().unwrap_or_default();
         spec.persistent_volume_reclaim_policy = Some("Retain".to_owned());
         spec.claim_ref = Some(ObjectReference {
@@ -94,9 +95,9 @@ impl Record {
             name: self.claim.metadata.name.clone(),
             ..Default::default()
         });
-        spec.csi.get_or_insert_default().volume_handle = copy.id.to_string();
+        spec.csi.get_or_insert_default().volume_handle = copy.to_string();
         let required = spec.node_affinity.get_or_insert_default().required.get_or_insert_default();
-        required.node_selector_terms = rezoned(&required.node_selector_terms, &copy.location.zone);
+        required.node_selector_terms = rezoned(&required.node_selector_terms, &self.to);
 
         let mut labels = old.labels().clone();
         labels.remove(MOVE);
@@ -104,11 +105,11 @@ impl Record {
             labels.remove(ZONE_KEY);
         }
         for (_, zone) in labels.iter_mut().filter(|(key, _)| OWN_ZONE_KEYS.contains(&key.as_str())) {
-            *zone = copy.location.zone.to_string();
+            *zone = self.to.to_string();
         }
         let mut annotations = unbound(old.annotations());
         annotations.remove(MOVE);
-        annotations.insert(MOVED_AT.to_owned(), copy.created.to_string());
+        annotations.insert(MOVED_AT.to_owned(), made.to_string());
         let metadata = ObjectMeta {
             name: Some(volume_name(&old.name_any(), copy)),
             labels: Some(labels),
@@ -129,11 +130,11 @@ pub fn saved(claim: &PersistentVolumeClaim) -> PersistentVolumeClaim {
 }
 
 /// The old name with the copy's id, in place of any id that an earlier move put there.
-pub fn volume_name(old: &str, copy: &Volume) -> String {
+pub fn volume_name(old: &str, copy: &VolumeId) -> String {
     let is_id = |rest: &str| rest.len() >= 8 && rest.bytes().all(|byte| byte.is_ascii_hexdigit());
     let stem = old.rsplit_once("-vol-").filter(|(_, rest)| is_id(rest)).map_or(old, |(stem, _)| stem);
-    let stem: String = stem.chars().take(LONGEST_NAME - 1 - copy.id.as_str().len()).collect();
-    format!("{}-{}", stem.trim_end_matches(['.', '-']), copy.id)
+    let stem: String = stem.chars().take(LONGEST_NAME - 1 - copy.as_str().len()).collect();
+    format!("{}-{copy}", stem.trim_end_matches(['.', '-']))
 }
 
 fn is_zone_key(key: &str) -> bool {

@@ -260,8 +260,8 @@ impl Binding for Registration {
         Box::pin(self.drop_saved())
     }
 
-    fn restore(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(self.register_source())
+    fn restore(&self) -> BoxFuture<'_, Result<Option<String>>> {
+        Box::pin(async { self.register_source().await.map(|()| None) })
     }
 }
 
