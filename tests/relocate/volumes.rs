@@ -86,6 +86,8 @@ async fn a_running_workload_keeps_its_volume_and_every_write_until_it_stops() {
         assert_eq!(rig.region.snapshots().len(), 1, "a first snapshot comes before any downtime");
         sleep(Duration::from_secs(60)).await;
         assert!(rig.region.write(&rig.node_a, &source, "last"));
+        // The move cannot know that its reads have caught up, so it must wait all the same.
+        rig.region.configure(|model| model.read_lag = Duration::ZERO);
         rig.region.detach(&source, &rig.node_a).unwrap();
         let detached = rig.region.now();
         assert_eq!(rig.publish(&source, &rig.node_a).await.unwrap_err().kind, Kind::FailedPrecondition);

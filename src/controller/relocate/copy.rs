@@ -56,7 +56,7 @@ impl Run<'_> {
         let moving = record::tag(tags::MOVING, to);
         self.turn.write(|| ec2.create_tags(id.as_str(), &moving)).await?;
 
-        let (began, mut last_in_use) = (Instant::now(), Instant::now());
+        let (began, mut detached_since) = (Instant::now(), None);
         loop {
             let held = self.turn.write(|| binding.hold(to)).await?;
             let (source, reading) = self.turn.look().await?;
@@ -67,14 +67,16 @@ impl Run<'_> {
                 Step::Done if !record::is_detached(&source) => {
                     format!("it to leave the state {}", source.state)
                 }
-                Step::Done if reading.is_newer_than(last_in_use) => return Ok(source),
+                Step::Done if reading.is_newer_than(*detached_since.get_or_insert_with(Instant::now)) => {
+                    return Ok(source);
+                }
                 Step::Done => {
                     self.report(Stage::Detach, "making sure that it stays detached");
                     ec2.sleep(RETRY_PAUSE.min(ec2.max_read_lag())).await?;
                     continue;
                 }
             };
-            last_in_use = Instant::now();
+            detached_since = None;
             self.wait_for(Stage::Detach, &awaited, began).await?;
         }
     }
