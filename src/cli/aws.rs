@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::switch::Switch;
+use super::{orchestrator::zone_of_own_node, switch::Switch};
 use crate::{
     ec2::{self, Ec2},
     model::Zone,
@@ -36,7 +36,7 @@ pub struct AwsArgs {
 
 impl AwsArgs {
     pub async fn connect(&self) -> anyhow::Result<Ec2> {
-        self.connect_near(async { None }).await
+        self.connect_near(zone_of_own_node(None)).await
     }
 
     /// `own_zone` gives the region if nothing else does.

@@ -9,6 +9,7 @@ use futures::FutureExt;
 use super::{
     aws::{AwsArgs, duration},
     node,
+    orchestrator::zone_of_own_node,
     serve::ServeArgs,
     switch::Switch,
 };
@@ -90,8 +91,8 @@ impl ControllerArgs {
             cluster_id: self.cluster_id.filter(|id| !id.is_empty()),
             skip_invalid: self.warn_on_invalid_tag,
         };
-        let sources = node::sources(&serve.metadata_sources, node::own_node(serve).await.as_ref())?;
-        let ec2 = self.aws.connect_near(zone_of_node(&sources)).await?;
+        let sources = node::sources(&serve.metadata_sources, None)?;
+        let ec2 = self.aws.connect_near(zone_of_own_node(serve.kubeconfig.as_deref())).await?;
         let config = Config {
             default_zone: self.default_zone,
             own_zone: own_zone(&sources),
@@ -147,12 +148,4 @@ fn own_zone(sources: &[Source]) -> Option<OwnZone> {
         async move { known.get_or_try_init(async || Ok(metadata.identity().await?.zone)).await.cloned() }
             .boxed()
     }))
-}
-
-async fn zone_of_node(sources: &[Source]) -> Option<Zone> {
-    let node = sources.iter().find_map(|source| match source {
-        Source::Kubernetes(node) => Some(node),
-        Source::Imds(_) => None,
-    })?;
-    node.describe().await.inspect_err(|error| tracing::warn!(%error, "the Node gave no region")).ok()?.zone
 }

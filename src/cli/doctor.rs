@@ -7,7 +7,6 @@ use serde_json::json;
 
 use super::{
     aws::AwsArgs,
-    orchestrator::zone_of_own_node,
     report::{OutputArgs, Page},
 };
 use crate::{
@@ -49,7 +48,7 @@ pub async fn run(args: DoctorArgs) -> anyhow::Result<ExitCode> {
     let identity = Metadata::from_env().identity().await;
     let mut findings = vec![checkup::metadata(&identity)];
     if args.role != Role::Node {
-        let ec2 = args.aws.connect_near(zone_of_own_node(None)).await;
+        let ec2 = args.aws.connect().await;
         let ec2 = ec2.map_err(|error| Error::precondition(format!("{error:#}")));
         let tagging = Tagging { cluster_id: args.cluster_id, ..Default::default() };
         findings.extend(checkup::account(ec2, &tagging, identity.as_ref().ok()).await);

@@ -126,7 +126,7 @@ impl NodeArgs {
     }
 }
 
-pub async fn own_node(serve: &ServeArgs) -> Option<OwnNode> {
+async fn own_node(serve: &ServeArgs) -> Option<OwnNode> {
     let name = node_name()?;
     let client = kubernetes::client(serve.kubeconfig.as_deref()).await;
     let client =

@@ -194,8 +194,10 @@ impl Create<'_> {
         if reply.is_deleted() || (!reply.tags.is_empty() && !self.is_named_for_us(&reply)) {
             return Ok(Token::Spent);
         }
-        // Nobody can have been given a volume that was still being created when EC2 answered.
-        let is_new = reply.state == VolumeState::Creating && sent.returned.as_ref() != Some(&reply.id);
+        // Nobody can have been given a volume that was still being created when EC2 answered, or that a
+        // replay has just made because EC2 had forgotten the token.
+        let is_new =
+            sent.returned.as_ref().map_or(reply.state == VolumeState::Creating, |id| *id != reply.id);
         let (answered, mut poll) = (Instant::now(), ec2.poll());
         let under_way = |error: Error| error.with_kind(Kind::Unavailable);
         ec2.note(format!("{} is still being created; retry", reply.id));
@@ -215,7 +217,7 @@ impl Create<'_> {
                     if is_new
                         && twins.iter().any(|twin| twin.id != volume.id && twin.created <= volume.created)
                     {
-                        return self.yield_to_twin(&volume).await;
+                        return self.yield_to_twin(&volume, twins).await;
                     }
                     if volume.is_ready() && (twins.len() == 1 || is_fresh) {
                         memory.create_time.record(answered.elapsed());
@@ -251,7 +253,7 @@ impl Create<'_> {
     }
 
     /// Deletes the volume just made, which nobody has been given, in favour of an older one.
-    async fn yield_to_twin(&self, made: &Volume) -> Result<Token> {
+    async fn yield_to_twin(&self, made: &Volume, mut shown: Vec<Volume>) -> Result<Token> {
         let Controller { ec2, memory, .. } = self.controller;
         tracing::warn!(twin = %made.id, "an older volume has this name; deleting the one just made");
         memory.creates.forget(&self.request.name);
@@ -264,7 +266,13 @@ impl Create<'_> {
             }
             tokio::time::sleep(pause).await;
         }
-        match self.find(None, Instant::now()).await? {
+        // The read that showed both cannot date from before this call.
+        shown.retain(|volume| volume.id != made.id);
+        let older = match self.only(shown)?.filter(Volume::is_ready) {
+            Some(older) => Some(older),
+            None => self.find(None, Instant::now()).await?,
+        };
+        match older {
             Some(older) => Ok(Token::Yielded(self.fitting(older)?.into())),
             None => Ok(Token::Spent),
         }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     controller::{Controller, CreateSnapshot, Modify, Page, Publish, SnapshotQuery, check_sharing},
     model::{
-        CapacityRange, Error, Map, TopologyKeys, VolumeContext,
+        CapacityRange, Error, Map, TopologyKeys, Volume, VolumeContext,
         parameters::{Attributes, SnapshotParameters, VolumeParameters},
         quoted,
     },
@@ -35,7 +35,9 @@ impl pb::controller_server::Controller for ControllerService {
         let request = parse::create_volume(&message)?;
         drop(message);
         let context = request.parameters.context.to_map();
-        let volume = self.controller.create_volume(request, deadline).await?;
+        // A volume that has moved is, to EC2, a restore of the move's own snapshot.
+        let source = request.source.clone();
+        let volume = Volume { source, ..self.controller.create_volume(request, deadline).await? };
         tracing::debug!(id = %volume.id, zone = %volume.location, "the volume is ready");
         Ok(Response::new(pb::CreateVolumeResponse {
             volume: Some(reply::volume(&volume, &self.topology_keys, context)),

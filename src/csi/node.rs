@@ -152,7 +152,7 @@ impl pb::node_server::Node for NodeService {
         request: Request<pb::NodePublishVolumeRequest>,
     ) -> Reply<pb::NodePublishVolumeResponse> {
         let (asked, deadline) = request::open(request);
-        request::volume_id(&asked.volume_id)?;
+        request::required("volume_id", &asked.volume_id)?;
         let target = mount_point("target_path", &asked.target_path)?;
         let staging_path = match asked.staging_target_path.as_str() {
             "" => Err(Error::precondition("staging_target_path is required; stage the volume first")),

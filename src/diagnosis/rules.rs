@@ -10,7 +10,7 @@ use crate::{
         Attachment, AttachmentState, GIB, Health, InstanceId, InstanceState, Modification, ModificationState,
         Volume, VolumeId, VolumeState, Zone, listed, quoted, tags,
     },
-    orchestrator::usage::{Node, Transfer, Usage},
+    orchestrator::usage::{ClaimName, Node, Transfer, Usage},
 };
 
 /// An attach or a detach takes seconds.
@@ -72,7 +72,11 @@ impl Case<'_> {
         }
         if let Some(zone) = tags.get(tags::MOVING) {
             let resume = zone.parse::<Zone>().ok().map(|zone| format!("{} --to {zone}", self.move_command()));
-            let summary = format!("It is being moved to {}, and cannot be attached meanwhile.", quoted(zone));
+            let mut summary =
+                format!("It is being moved to {}, and cannot be attached meanwhile.", quoted(zone));
+            if self.usage.is_none() {
+                summary += " If the move began with --pvc or --nomad-volume, name it that way below.";
+            }
             let finding =
                 Finding::problem("moving", summary).fix("If the move was cut short, finish it:", resume);
             return Some(finding.fix("Or call it off:", format!("{} --abort", self.move_command())));
@@ -155,7 +159,12 @@ impl Case<'_> {
                     .fix("Unmount it there, and then:", detach);
             }
             (_, Some(usage), Some(node)) if state.cannot_write() => {
-                let advice = "The machine is off, so it is safe to take the volume:";
+                let advice = match usage.claim {
+                    ClaimName::Kubernetes { .. } => {
+                        "The machine is off, so it is safe to take the volume (when it is back, lift the taint by adding - to this):"
+                    }
+                    ClaimName::Nomad { .. } => "The machine is off, so it is safe to take the volume:",
+                };
                 return problem("").fix(advice, advice::release(&usage.claim, node));
             }
             _ if state.cannot_write() => {

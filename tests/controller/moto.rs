@@ -63,8 +63,8 @@ fn the_life_cycle_passes_against_moto() {
     let id = driver.made(request.clone());
     let made = truth(&id).unwrap();
     assert_eq!((made.availability_zone(), made.size, made.encrypted), (Some(C), Some(47), Some(true)));
-    // moto ignores client tokens, so only a repeat that goes by the name tag can be tested here.
-    assert_eq!(start().made(request), id);
+    // moto ignores client tokens, so the first controller's replay makes a twin, which it must remove.
+    assert_eq!([driver.made(request.clone()), start().made(request)], [id.as_str(); 2]);
 
     assert_fails(driver.publish(&id, &in_a), Code::FailedPrecondition, &[A, C]);
     for _ in 0..2 {

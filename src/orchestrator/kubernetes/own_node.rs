@@ -1,10 +1,8 @@
 //! The Node object of the machine that the plugin runs on.
 
-use std::time::Duration;
-
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::{
-    core::v1::{Node, Taint},
+    core::v1::Node,
     storage::v1::{CSINode, VolumeAttachment},
 };
 use kube::{
@@ -13,9 +11,11 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 
+use super::{
+    api::{call, list},
+    objects::taints,
+};
 use crate::model::{Error, InstanceId, Result, Zone, quoted, topology::ZONE_KEY};
-
-const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What kubectl, the cluster autoscaler and Karpenter put on a node that they are emptying.
 const DRAIN_TAINTS: [&str; 4] = [
@@ -115,19 +115,11 @@ impl OwnNode {
     /// How many VolumeAttachments of the given drivers name this node.
     pub async fn attachments(&self, drivers: &[&str]) -> Result<usize> {
         // The API cannot select by node. Pages keep a large cluster's list out of memory.
-        let (api, mut page, mut count) =
-            (self.api::<VolumeAttachment>(), ListParams::default().limit(500), 0);
-        loop {
-            let list = call("list VolumeAttachments", api.list(&page)).await?;
-            let specs = list.items.iter().map(|attachment| &attachment.spec);
-            count += specs
-                .filter(|spec| spec.node_name == self.name && drivers.contains(&&*spec.attacher))
-                .count();
-            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-            if page.continue_token.is_none() {
-                return Ok(count);
-            }
-        }
+        let is_ours = |attachment: VolumeAttachment| {
+            (attachment.spec.node_name == self.name && drivers.contains(&&*attachment.spec.attacher))
+                .then_some(())
+        };
+        Ok(list("list VolumeAttachments", self.api(), ListParams::default(), is_ours).await?.len())
     }
 
     async fn get(&self) -> Result<Option<Node>> {
@@ -137,18 +129,4 @@ impl OwnNode {
     fn api<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.client.clone())
     }
-}
-
-fn taints(node: &Node) -> &[Taint] {
-    node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
-}
-
-async fn call<T>(doing: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let cause = match tokio::time::timeout(TIMEOUT, request).await {
-        Ok(Ok(answer)) => return Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => status.message,
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "the API server does not answer".to_owned(),
-    };
-    Err(Error::unavailable(format!("cannot {doing}: {cause}")))
 }

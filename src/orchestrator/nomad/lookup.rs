@@ -45,7 +45,8 @@ impl Lookup {
         let volume = in_namespace(namespace)?.volume(id).await?.ok_or_else(|| {
             let (id, namespace) = (quoted(id), quoted(namespace));
             Error::not_found(format!(
-                "Nomad has no volume {id} in namespace {namespace}; see nomad volume status"
+                "Nomad has no volume {id} in namespace {namespace}; see nomad volume status. A move deregisters \
+                 it for a while: if one was cut short, run `zonal-csi move --nomad-volume` again"
             ))
         })?;
         let is_other = |it: &Listed| it.plugin_id == volume.plugin_id && it.external_id != volume.external_id;

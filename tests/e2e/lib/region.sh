@@ -16,7 +16,8 @@ share_endpoint() {
 region_start() {
   local n letters
   letters=$(IFS=, && echo "${ZONES[*]}")
-  daemon sandbox zonal-csi sandbox --dir "$RIG/region" --node-zones "$letters" --no-driver --read-lag 1s
+  daemon sandbox zonal-csi sandbox --dir "$RIG/region" --node-zones "$letters" --no-driver --read-lag 1s \
+    --policy "$REPO/deploy/iam-policy.json"
   eventually test -s "$RIG/region/env" -a -s "$RIG/region/nodes/${#ZONES[@]}/env"
   rig_environment
   share_endpoint ec2 "$AWS_ENDPOINT_URL_EC2"
