@@ -123,18 +123,19 @@ mod tests {
     #[test]
     fn a_broken_or_runaway_template_is_an_error() {
         let nested = format!("{{{{ {}1{} }}}}", "(".repeat(900), ")".repeat(800));
-        for template in [
+        let templates = [
             "{{ .Missing }}",
             "{{ .PVCName",
             "{{ html .PVCName }}",
             r#"{{ .PVCName | field "-" 9 }}"#,
             "{{ .PVCName | substring 7 2 }}",
-            r#"{{ printf "%999999999d" 1 }}"#,
+            r#"{{ printf "%999999d" 1 }}"#,
             "{{ range 1000000000 }}x{{ end }}",
             r#"{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#,
             &nested,
-        ] {
-            assert_eq!(filled(template), None, "{template}");
-        }
+        ];
+        let accepted: Vec<_> =
+            templates.iter().filter_map(|template| Some((template, filled(template)?))).collect();
+        assert_eq!(accepted, []);
     }
 }
