@@ -48,18 +48,24 @@ impl Drop for Attendance {
 #[derive(Clone, Default)]
 pub struct Progress {
     abandoned: CancellationToken,
-    note: Arc<Mutex<Option<String>>>,
+    notes: Arc<Mutex<Notes>>,
+}
+
+#[derive(Default)]
+struct Notes {
+    state: Option<String>,
+    delay: Option<String>,
 }
 
 impl Progress {
     /// Sets what a caller is told if its deadline comes first.
     pub fn note(&self, state: impl Into<String>) {
-        *self.note.lock() = Some(state.into());
+        self.notes.lock().state = Some(state.into());
     }
 
-    /// The same, unless something has been noted already.
-    pub fn note_if_silent(&self, state: String) {
-        self.note.lock().get_or_insert(state);
+    /// Sets what a caller is told if there is no such note: which call is slow.
+    pub fn note_delay(&self, delay: String) {
+        self.notes.lock().delay = Some(delay);
     }
 
     pub fn is_abandoned(&self) -> bool {
@@ -77,7 +83,8 @@ impl Progress {
 
     /// The error for a caller whose deadline has come.
     pub fn unfinished(&self, key: &str) -> Error {
-        let note = self.note.lock().clone();
+        let notes = self.notes.lock();
+        let note = notes.state.clone().or_else(|| notes.delay.clone());
         Error::unavailable(
             note.unwrap_or_else(|| format!("work on {} is still under way; retry", quoted(key))),
         )

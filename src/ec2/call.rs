@@ -113,9 +113,7 @@ impl Ec2 {
         }
         match self.shared.watcher.client.credentials.as_ref().and_then(|provider| provider.delay()) {
             Some(delay) => self.progress.note(delay),
-            None if is_first => {
-                self.progress.note_if_silent(format!("{action} is queued or unanswered; retry"))
-            }
+            None if is_first => self.progress.note_delay(format!("{action} is queued or unanswered; retry")),
             None => {}
         }
         attempt.await

@@ -7,6 +7,8 @@ use gtmpl_ng::{Context, Func, FuncError, Limits, Template, Value};
 use super::{Error, Map, Result, quoted};
 
 const LONGEST_TEMPLATE: usize = 2_048;
+/// The parser recurses for each nested action and parenthesis, with no limit of its own.
+const MOST_OPENINGS: usize = 32;
 const LONGEST_OUTPUT: usize = 4_096;
 
 const FUNCTIONS: &[(&str, Func)] = &[
@@ -33,6 +35,9 @@ pub fn render(template: &str, fields: &Map) -> Result<String> {
     };
     if template.len() > LONGEST_TEMPLATE {
         return Err(failed(&format_args!("it is longer than {LONGEST_TEMPLATE} bytes")));
+    }
+    if template.matches("{{").count() + template.matches('(').count() > MOST_OPENINGS {
+        return Err(failed(&format_args!("it has more than {MOST_OPENINGS} actions and parentheses")));
     }
     let limits = Limits::DEFAULT
         .with_total_iterations(1_000)
@@ -122,7 +127,8 @@ mod tests {
 
     #[test]
     fn a_broken_or_runaway_template_is_an_error() {
-        let nested = format!("{{{{ {}1{} }}}}", "(".repeat(900), ")".repeat(800));
+        let nested = |depth| format!("{{{{ {}1{} }}}}", "(".repeat(depth), ")".repeat(depth));
+        assert_eq!(filled(&nested(MOST_OPENINGS - 1)).as_deref(), Some("1"));
         let templates = [
             "{{ .Missing }}",
             "{{ .PVCName",
@@ -132,7 +138,9 @@ mod tests {
             r#"{{ printf "%999999d" 1 }}"#,
             "{{ range 1000000000 }}x{{ end }}",
             r#"{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#,
-            &nested,
+            &nested(900),
+            &"{{if 1}}".repeat(MOST_OPENINGS),
+            &"{{if 1}}".repeat(250),
         ];
         let accepted: Vec<_> =
             templates.iter().filter_map(|template| Some((template, filled(template)?))).collect();
