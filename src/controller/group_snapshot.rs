@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{Controller, look::absent, snapshot::several};
 use crate::{
-    ec2::Selection,
+    ec2::{Class, Selection},
     model::{
         AttachmentState, Error, Map, Result, Snapshot, SnapshotId, Volume, VolumeId, listed,
         parameters::SnapshotParameters, quoted, tags,
@@ -76,8 +76,17 @@ impl Controller {
         let tags = self.config.tagging.for_snapshot(name, own_tags, &parameters.user_tags)?;
         self.check_fast_restore_zones(parameters).await?;
         let make = || async {
-            let selection = self.select(volumes).await?;
-            Ok(self.ec2.create_snapshots(&selection, parameters.outpost.as_ref(), &tags).await)
+            let mut selection = self.select(volumes).await?;
+            loop {
+                let reply = self.ec2.create_snapshots(&selection, parameters.outpost.as_ref(), &tags).await;
+                // EC2 refuses to exclude a volume that has left the instance since it was read.
+                let refusal = reply.as_ref().err().filter(|failure| failure.class == Class::Refused);
+                let has_left = |id: &VolumeId| refusal.is_some_and(|refusal| refusal.says(id.as_str()));
+                match selection.exclude.iter().position(has_left) {
+                    Some(index) => drop(selection.exclude.remove(index)),
+                    None => return Ok(reply),
+                }
+            }
         };
         let found = self.snapshots_once(&id, || self.ec2.snapshots_in_group(&id), make).await?;
         if found.iter().any(|member| member.tags.get(tags::GROUP_SOURCES) != Some(&sources)) {

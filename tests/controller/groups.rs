@@ -86,3 +86,16 @@ fn a_delete_checks_its_member_list_and_resumes_after_a_failure() {
     cloud.controller().delete_group(&group).unwrap();
     assert!(cloud.snapshots().is_empty());
 }
+
+#[test]
+fn a_neighbour_that_has_just_been_detached_does_not_fail_the_group() {
+    let cloud = Cloud::new();
+    let (driver, node) = (cloud.controller(), cloud.node(A));
+    let [wanted, neighbour] = ["/dev/xvdba", "/dev/xvdbb"]
+        .map(|device| cloud.add_volume(NewVolume::in_zone(A).attached_to(&node, device)).unwrap());
+    cloud.detach(&neighbour, &node).unwrap();
+    cloud.inject(Fault::stale("DescribeInstances", LONG_AGO));
+    driver.group("g", &[&wanted]).unwrap();
+    assert_eq!(Vec::from_iter(cloud.snapshots().into_iter().map(|snapshot| snapshot.volume_id)), [wanted]);
+    assert_eq!(cloud.calls().count_outcome("CreateSnapshots", "InvalidParameterValue"), 1);
+}
