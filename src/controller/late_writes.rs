@@ -44,11 +44,11 @@ pub(super) struct Pair<'a> {
 }
 
 impl LateWrites {
-    pub fn new(delay: Duration) -> Self {
+    pub fn new(delay: Duration, started: Instant) -> Self {
         let lifetime = FORGOTTEN_AFTER.saturating_add(delay);
         Self {
             delay,
-            started: Instant::now(),
+            started,
             took_over: OnceLock::new(),
             by_attachment: Recent::new(lifetime, 10_000),
             failovers: Recent::new(delay, 10_000),
@@ -75,14 +75,18 @@ impl LateWrites {
     /// A volume's first change may be the retry of one for which the previous controller sent ModifyVolume.
     /// Returns until when that call could undo `change`.
     pub fn record_change(&self, volume: &VolumeId, change: &Attributes, arrived: Instant) -> Option<Instant> {
-        let end = Some(*self.took_over_changes.get_or_init(Instant::now) + self.delay)
-            .filter(|end| *end > arrived)?;
+        let end = self.predecessors_change_until(arrived)?;
         match self.first_changes.get(volume) {
             Some(first) if first != *change => return Some(end),
             Some(_) => {}
             None => self.first_changes.set(volume.clone(), change.clone()),
         }
         self.before_start_until(volume).filter(|end| *end > arrived)
+    }
+
+    /// Returns until when the previous controller's ModifyVolume may take effect, if that is after `arrived`.
+    pub fn predecessors_change_until(&self, arrived: Instant) -> Option<Instant> {
+        Some(*self.took_over_changes.get_or_init(Instant::now) + self.delay).filter(|end| *end > arrived)
     }
 
     /// Returns until when the volume may be attached to any instance at all.

@@ -58,7 +58,7 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    pub fn new(max_read_lag: Duration, max_write_delay: Duration) -> Self {
+    pub fn new(max_read_lag: Duration, max_write_delay: Duration, started: Instant) -> Self {
         let hour = Duration::from_secs(3_600);
         let past_lag = max_read_lag * 2 + max_write_delay + Duration::from_secs(60);
         Self {
@@ -68,7 +68,7 @@ impl Memory {
             modified_by: Recent::new(past_lag, 10_000),
             first_missed: Recent::new(past_lag.max(hour), 4_096),
             not_before: Recent::new(RETRY_GAP, 10_000),
-            late_writes: LateWrites::new(max_write_delay),
+            late_writes: LateWrites::new(max_write_delay, started),
             deleted_volumes: Recent::new(past_lag, 10_000),
             modifications: Recent::new(past_lag, 10_000),
             snapshots: Recent::new(past_lag.max(hour), 1_024),

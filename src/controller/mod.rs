@@ -103,7 +103,7 @@ impl Controller {
         operations: Operations,
         delay: Duration,
     ) -> Self {
-        let memory = Arc::new(Memory::new(ec2.max_read_lag(), delay));
+        let memory = Arc::new(Memory::new(ec2.max_read_lag(), delay, ec2.started()));
         Self { ec2, config: Arc::new(config), memory, listings: Default::default(), operations }
     }
 

@@ -54,9 +54,15 @@ impl Controller {
         let is_leaving =
             holder.leaving.as_ref().is_some_and(|seen| seen.instance == *id && seen.since == held.since)
                 || (!is_fresh && self.memory.stalls.is_detaching(volume, id));
-        let may_reclaim = self.config.reclaim_from_stopped && state.cannot_write();
-        let late_attach = may_reclaim.then(|| self.late_attach(volume, held, is_certain)).flatten();
-        match judge(Seen { state, is_fresh, is_leaving, is_certain }, self.config.reclaim_from_stopped) {
+        let seen = Seen { state, is_fresh, is_leaving, is_certain };
+        let verdict = judge(seen, self.config.reclaim_from_stopped);
+        let late_attach = match verdict {
+            Verdict::Reclaim | Verdict::Confirm if state != InstanceState::Terminated => {
+                self.late_attach(volume, held, is_certain)
+            }
+            _ => None,
+        };
+        match verdict {
             // EC2 refuses a late AttachVolume for as long as the attachment lasts.
             Verdict::Reclaim if may_ask && late_attach.is_some() => {
                 // Until then, a read may yet show that the attachment is too old for one.
@@ -76,7 +82,7 @@ impl Controller {
                 holder.reclaimed = Some(Instant::now());
                 Ok(())
             }
-            Verdict::Reclaim | Verdict::Wait => {
+            Verdict::Reclaim | Verdict::Confirm | Verdict::Wait => {
                 self.ec2.note(format!("{volume} is still {} on {id}, which is {state}; retry", held.state));
                 Ok(())
             }
@@ -117,6 +123,8 @@ struct Seen {
 #[derive(Debug, PartialEq)]
 enum Verdict {
     Reclaim,
+    /// The volume will be reclaimed if a fresh read of the instance agrees.
+    Confirm,
     Wait,
     Refuse,
 }
@@ -128,7 +136,7 @@ fn judge(seen: Seen, reclaim_from_stopped: bool) -> Verdict {
             if seen.is_fresh {
                 Verdict::Reclaim
             } else {
-                Verdict::Wait
+                Verdict::Confirm
             }
         }
         InstanceState::ShuttingDown | InstanceState::Terminated => Verdict::Wait,
@@ -150,7 +158,7 @@ mod tests {
         let rows = [
             (fresh(Stopped), true, Reclaim),
             (fresh(Terminated), true, Reclaim),
-            (Seen { is_fresh: false, ..fresh(Stopped) }, true, Wait),
+            (Seen { is_fresh: false, ..fresh(Stopped) }, true, Confirm),
             (fresh(Stopped), false, Refuse),
             (fresh(Hibernated), true, Refuse),
             (fresh(Running), true, Refuse),

@@ -72,7 +72,20 @@ impl Controller {
                 waited = self.outlast(&write, end) => waited?,
                 true = self.is_either_gone(volume, instance) => return Ok(()),
             }
+            if attach.is_none() && !self.was_attached_meanwhile(volume, instance).await? {
+                return Ok(());
+            }
         }
+    }
+
+    /// Another controller may have published the volume while this operation was suspended. A read settles
+    /// that, whereas one more DetachVolume could get no reply and begin the wait again.
+    async fn was_attached_meanwhile(&self, volume: &VolumeId, instance: &InstanceId) -> Result<bool> {
+        if !self.ec2.was_resumed() {
+            return Ok(false);
+        }
+        let seen = self.ec2.volume(volume).await.map_err(|error| error.with_kind(Kind::Unavailable))?;
+        Ok(seen.value.is_some_and(|volume| volume.attachment_to(instance).is_some()))
     }
 
     /// Whether the volume is deleted or the instance has ended, so that no attach can succeed. If EC2 cannot
@@ -152,12 +165,10 @@ impl Controller {
                 Next::Ask { .. } if reason == Reason::BackOut && reading.value.is_none() => {
                     poll.pause().await?
                 }
-                Next::Ask { .. }
-                    if reason == Reason::BackOut && matches!(detach.answer, Answer::Unknown(_)) =>
-                {
-                    return Err(Error::unavailable("DetachVolume got no reply; retry"));
-                }
                 Next::Ask { force } => {
+                    if let (Reason::BackOut, Answer::Unknown(failure)) = (reason, &detach.answer) {
+                        return Err(failure.clone().into());
+                    }
                     // Stale reads can cause many repeats, so all but the first are spaced out.
                     poll.pause_for(if detach.asks > 1 { ASK_GAP } else { Duration::ZERO }).await?;
                     if reason == Reason::BackOut && self.ec2.was_resumed() {
@@ -203,7 +214,8 @@ impl Controller {
         let is_due = self.config.force_detach_after.is_some_and(|limit| age >= limit);
         let may_force = is_due && reason == Reason::Unpublish;
         // Nomad repeats this call at once, and every other attach and detach waits behind each repeat.
-        if held.is_leaving() && !may_force && age >= LONGEST_WAIT && detach.began.elapsed() >= WAIT_IF_STUCK {
+        let is_stuck = held.is_leaving() && age >= LONGEST_WAIT && detach.asked.elapsed() >= WAIT_IF_STUCK;
+        if is_stuck && (!may_force || detach.is_forced) {
             return Err(Error::unavailable(state));
         }
         self.ec2.note(state);

@@ -17,7 +17,9 @@ use self::decide::{Seen, Verdict, judge};
 use super::Controller;
 use crate::{
     ec2::Failure,
-    model::{CapacityRange, Error, Iops, Kind, Result, Shape, Volume, parameters::Attributes, tags},
+    model::{
+        CapacityRange, Error, Iops, Kind, Result, Shape, Volume, VolumeId, parameters::Attributes, tags,
+    },
 };
 
 impl Controller {
@@ -70,10 +72,7 @@ impl Controller {
         if request.is_about_performance()
             && let Some(end) = self.memory.late_writes.record_change(id, &request.attributes, arrived)
         {
-            self.memory.modifications.forget(id);
-            self.outlast(&format!("a ModifyVolume of {id}"), end).await?;
-            // An older read could show the wanted performance, and lack the write that ended it.
-            arrived = end;
+            arrived = self.outlast_change(id, end).await?;
         }
         let ec2 = self.ec2.patient_until(self.memory.modified_by.get(id));
         let mut poll = ec2.poll();
@@ -95,6 +94,15 @@ impl Controller {
                 may_lack_our_write: unseen.is_some_and(|sent| !latest.is_newer_than(sent)),
             };
             let state = match judge(request, &seen, has_sent)? {
+                // The request may take back a change that the previous controller sent, and that has yet to land.
+                Verdict::Done { size_gib } if request.is_about_performance() && !has_sent && !is_ours => {
+                    let Some(end) = self.memory.late_writes.predecessors_change_until(arrived) else {
+                        return Ok(size_gib);
+                    };
+                    arrived = self.outlast_change(id, end).await?;
+                    poll = ec2.poll();
+                    continue;
+                }
                 Verdict::Done { size_gib } => return Ok(size_gib),
                 Verdict::Wait(state) => state,
                 Verdict::Send { from } => {
@@ -107,6 +115,14 @@ impl Controller {
             };
             poll.waiting(format!("the modification of {id} is {state}; retry")).await?;
         }
+    }
+
+    /// Waits out a late ModifyVolume, and returns the moment after which a read counts as fresh. An older one
+    /// could show the wanted performance, and lack the write that ended it.
+    async fn outlast_change(&self, id: &VolumeId, end: Instant) -> Result<Instant> {
+        self.memory.modifications.forget(id);
+        self.outlast(&format!("a ModifyVolume of {id}"), end).await?;
+        Ok(end)
     }
 
     /// Sends one ModifyVolume for all the pending changes of the volume.

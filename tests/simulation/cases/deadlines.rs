@@ -167,6 +167,23 @@ fn the_retries_of_a_stuck_detach_leave_nomads_queue_to_other_volumes() {
 }
 
 #[test]
+fn a_detach_that_stays_stuck_after_the_force_leaves_the_queue_too() {
+    simulate(async {
+        let cloud = Cloud::new();
+        let (id, node) = cloud.attached_volume();
+        let config = Config { force_detach_after: Some(seconds(5)), ..Config::default() };
+        let driver = cloud.controller_with(config, jiff::SignedDuration::ZERO);
+        cloud.configure(|model| model.timing.detach = zonal_csi::sandbox::Delay::Fixed(seconds(600)));
+        for most in [30, 16, 16].map(seconds) {
+            let began = Instant::now();
+            assert_fails(driver.unpublish(&id, &node).await, Code::Unavailable, "still detaching");
+            assert!(began.elapsed() < most, "{:?}", began.elapsed());
+        }
+        assert!(cloud.volume(&id).unwrap().attachment(&node).unwrap().forced);
+    });
+}
+
+#[test]
 fn a_volumes_life_costs_at_most_twenty_five_calls() {
     simulate(async {
         let cloud = Cloud::new();

@@ -128,6 +128,35 @@ fn a_standby_that_takes_over_does_not_wait_for_a_late_write_that_could_do_no_har
 }
 
 #[test]
+fn a_controller_that_has_just_started_does_not_wait_for_a_terminated_instance() {
+    simulate(async {
+        let cloud = Cloud::new();
+        let ((id, old), new) = (cloud.attached_volume(), cloud.node(A));
+        cloud.set_instance_state(&old, InstanceState::Terminated).unwrap();
+        let driver = cloud.controller().with_timeout(seconds(9));
+        driver.unpublish(&id, &old).await.unwrap();
+        driver.publish(&id, &new).await.unwrap();
+        assert!(cloud.is_attached(&id, &new));
+    });
+}
+
+#[test]
+fn an_unpublish_of_a_free_volume_ends_although_no_detach_gets_a_reply() {
+    for timeout in [2, 120] {
+        simulate(async {
+            let cloud = Cloud::new();
+            let (id, node) = (cloud.free_volume(A), cloud.node(A));
+            let driver = cloud.settled_controller().await.with_timeout(seconds(timeout));
+            cloud.inject(Fault::delay("DetachVolume", seconds(25)));
+            retrying_every(seconds(5), async || driver.unpublish(&id, &node).await).await.unwrap();
+            driver.with_timeout(seconds(120)).publish(&id, &node).await.unwrap();
+            sleep(seconds(60)).await;
+            assert!(cloud.is_attached(&id, &node));
+        });
+    }
+}
+
+#[test]
 fn a_late_snapshot_gets_no_twin() {
     for is_restarted in [false, true] {
         simulate(async {
@@ -165,4 +194,21 @@ fn a_predecessors_late_modification_does_not_undo_the_next_one() {
             assert_eq!(cloud.volume(&id).unwrap().settings.iops, Some(4_000), "restarts: {restarts}");
         });
     }
+}
+
+#[test]
+fn a_predecessors_late_modification_does_not_outlast_a_request_that_takes_it_back() {
+    simulate(async {
+        let cloud = Cloud::new();
+        let quick = Delay::Fixed(seconds(1));
+        cloud.configure(|model| (model.timing.modify, model.timing.optimize) = (quick, quick));
+        let id = cloud.add_volume(NewVolume { size_gib: 10, ..NewVolume::in_zone(A) }).unwrap();
+        let (first, standby) = (cloud.controller(), cloud.controller());
+        sleep(seconds(600)).await;
+        cloud.inject(late("ModifyVolume"));
+        first.with_timeout(seconds(5)).set_iops(&id, 3_500).await.unwrap_err();
+        retrying(async || standby.set_iops(&id, 3_000).await).await.unwrap();
+        sleep(seconds(60)).await;
+        assert_eq!(cloud.volume(&id).unwrap().settings.iops, Some(3_000));
+    });
 }
