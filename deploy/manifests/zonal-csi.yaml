@@ -115,11 +115,12 @@ metadata:
     app.kubernetes.io/name: zonal-csi
   name: zonal-csi-steward
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments, csinodes], verbs: [get, list]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, delete]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

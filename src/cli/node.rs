@@ -146,7 +146,13 @@ impl NodePlugin {
     pub async fn run_until(self, terminated: impl Future<Output = ()>) {
         let background = async {
             let register = futures::future::OptionFuture::from(self.registration.map(Registration::maintain));
-            tokio::join!(log_identity(&self.host), register);
+            let introduce = async {
+                log_identity(&self.host).await;
+                if let Some(own_node) = &self.own_node {
+                    lifecycle::note_instance(own_node, &self.host).await;
+                }
+            };
+            tokio::join!(introduce, register);
             std::future::pending().await
         };
         let needed = async {

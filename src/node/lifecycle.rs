@@ -5,8 +5,11 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use futures::StreamExt;
 use tokio::time::sleep;
 
-use super::{Node, devices::Owner, mount::Table};
-use crate::{model::Result, orchestrator::kubernetes::own_node::OwnNode};
+use super::{Node, devices::Owner, host::Host, mount::Table};
+use crate::{
+    model::{Kind, Result},
+    orchestrator::kubernetes::own_node::OwnNode,
+};
 
 /// Removes the taint `<driver>/agent-not-ready` whenever it appears, but only once the CSINode shows this
 /// node's attachment limit. Until then, the scheduler could put too many volumes on the node.
@@ -30,6 +33,19 @@ pub async fn lift_startup_taint(own_node: OwnNode, driver: String, with_limit: b
             sleep(pause).await;
             pause = (pause * 3 / 2).min(Duration::from_secs(10));
         }
+    }
+}
+
+/// Lets the steward identify this machine after a shutdown has stopped the plugin.
+pub(crate) async fn note_instance(own_node: &OwnNode, host: &Host) {
+    let mut pause = Duration::from_secs(2);
+    while let Err(error) = async { own_node.note_instance(&host.info().await?.instance_id).await }.await {
+        tracing::warn!(%error, "until the Node is annotated, it cannot be fenced after a shutdown");
+        if error.kind == Kind::PermissionDenied {
+            return;
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_secs(300));
     }
 }
 

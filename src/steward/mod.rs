@@ -1,6 +1,6 @@
 //! The steward's loops, which get a workload running again when its volume keeps it from starting.
 //!
-//! Each loop has a file of its own, with a type whose `run` method never returns. `run` in this file
+//! Each loop has a file or a folder of its own, with a type whose `run` method never returns. `run` in this file
 //! spawns each loop as a named task, so that a busy loop holds up neither the other loops nor the task
 //! that renews the leader's Lease. To add a loop, pass it to `run` and spawn it there, in one line.
 //!
@@ -11,7 +11,7 @@
 mod cluster;
 mod fence;
 mod follow;
-mod heartbeats;
+mod off;
 mod tasks;
 
 use std::convert::Infallible;

@@ -135,6 +135,16 @@ fn the_startup_taint_goes_only_once_the_limit_shows_and_also_when_it_comes_late(
 }
 
 #[test]
+fn the_plugin_notes_its_instance_on_the_node_in_place_of_an_earlier_machines() {
+    let machine = Machine::new();
+    let kubernetes = Kubernetes::start(&machine);
+    let note = |value: &str| json!({ "zonal.ebs.csi/machine": value });
+    kubernetes.change(|cluster| cluster.annotations = note("i-0dead/uuid-0"));
+    let _plugin = machine.plugin_with(&[&kubernetes.flag, "--node-id=i-0abc"], &[NODE_NAME]);
+    eventually("the Node is annotated", || kubernetes.now().annotations == note("i-0abc/uuid-1"));
+}
+
+#[test]
 fn the_taint_watcher_can_be_turned_off() {
     let machine = Machine::new();
     let kubernetes = Kubernetes::start(&machine);

@@ -61,11 +61,12 @@ subjects:
 {{- end }}
 
 {{- define "zonal.rules.steward" }}
-- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
 - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments, csinodes], verbs: [get, list]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, delete]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
 {{- end }}
 
@@ -73,7 +74,7 @@ subjects:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
 {{- end }}
 
-{{/* The node plugin removes its Node's start-up taint, and waits for its attachments during a drain. */}}
+{{/* The node plugin annotates its Node, removes the start-up taint, and waits for its attachments during a drain. */}}
 {{- define "zonal.rules.node" }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}

@@ -17,14 +17,14 @@ use serde_json::json;
 use super::{
     api::{call, list},
     events::{Events, Notice},
-    objects,
+    machine, objects,
 };
-use crate::model::{Error, InstanceId, Kind, Result};
+use crate::model::{InstanceId, Kind, Result};
 
 /// Tells Kubernetes to detach a node's volumes without waiting for its kubelet to unmount them.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// Set and removed together with the taint, because Nodes cannot be selected by taint.
-const FENCED_LABEL: &str = "zonal.ebs.csi/fenced";
+pub(super) const FENCED_LABEL: &str = "zonal.ebs.csi/fenced";
 const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 const KUBELET_LEASE_SECONDS: i32 = 40;
 
@@ -70,9 +70,9 @@ pub struct Pod {
 
 #[derive(Clone)]
 pub struct Fencing {
-    client: Client,
+    pub(super) client: Client,
     events: Events,
-    driver: String,
+    pub(super) driver: String,
 }
 
 impl Fencing {
@@ -107,7 +107,7 @@ impl Fencing {
             name: name.to_owned(),
             uid: node.uid().unwrap_or_default(),
             version: node.resource_version().unwrap_or_default(),
-            instance: self.instance_of(&node, csi_node.as_ref()),
+            instance: machine::instance_of(&node, csi_node.as_ref(), &self.driver),
             boot_id: status.and_then(|s| s.node_info.as_ref()).map(|i| i.boot_id.clone()).unwrap_or_default(),
             heartbeat: lease.and_then(heartbeat),
             taint: match taints.iter().any(|taint| taint.key == OUT_OF_SERVICE) {
@@ -117,23 +117,6 @@ impl Fencing {
             },
             has_volumes: attached.any(|volume| volume.name.starts_with(&ours)),
         }))
-    }
-
-    /// Identifies the node's instance. An instance that joins under a dead one's name inherits its Node, with
-    /// the old provider id, so the provider id is checked against the CSINode.
-    fn instance_of(&self, node: &core::Node, csi_node: Option<&CSINode>) -> Result<InstanceId> {
-        let registered = csi_node.and_then(|csi_node| objects::registration(csi_node, &self.driver));
-        match (objects::provider_instance(node), registered.and_then(|entry| entry.node_id.parse().ok())) {
-            (Some(provided), Some(registered)) if provided != registered => {
-                Err(Error::precondition(format!(
-                    "its provider id names {provided}, but the driver there runs on {registered}; delete the \
-                 Node so that the kubelet registers again"
-                )))
-            }
-            (provided, registered) => provided.or(registered).ok_or_else(|| {
-                Error::precondition("neither its provider id nor its CSINode names an EC2 instance")
-            }),
-        }
     }
 
     /// The pods on `node` that use a volume of ours and could run elsewhere.
@@ -195,12 +178,7 @@ impl Fencing {
         let current = call("get the Node", self.nodes().get(&node.name)).await?;
         let mut taints = objects::taints(&current).to_vec();
         taints.retain(|taint| !self.is_ours(taint));
-        taints.extend(is_fenced.then(|| core::Taint {
-            key: OUT_OF_SERVICE.to_owned(),
-            value: Some(self.driver.clone()),
-            effect: "NoExecute".to_owned(),
-            time_added: Some(Timestamp::now().into()),
-        }));
+        taints.extend(is_fenced.then(|| self.our_taint()));
         let labels = json!({ FENCED_LABEL: is_fenced.then_some(&self.driver) });
         let patch = Patch::Merge(json!({
             "metadata": { "resourceVersion": node.version, "labels": labels },
@@ -226,22 +204,35 @@ impl Fencing {
     }
 
     pub async fn report(&self, node: &Node, notice: Notice) {
+        self.report_on(&node.name, &node.uid, notice).await;
+    }
+
+    pub(super) async fn report_on(&self, name: &str, uid: &str, notice: Notice) {
         let object = core::ObjectReference {
             api_version: Some(core::Node::api_version(&()).into_owned()),
             kind: Some(core::Node::kind(&()).into_owned()),
-            name: Some(node.name.clone()),
-            uid: Some(node.uid.clone()),
+            name: Some(name.to_owned()),
+            uid: Some(uid.to_owned()),
             ..Default::default()
         };
         self.events.publish(&object, notice).await;
     }
 
     /// Kubernetes ignores this taint's value, so we put the driver's name there to recognise our own.
+    pub(super) fn our_taint(&self) -> core::Taint {
+        core::Taint {
+            key: OUT_OF_SERVICE.to_owned(),
+            value: Some(self.driver.clone()),
+            effect: "NoExecute".to_owned(),
+            time_added: Some(Timestamp::now().into()),
+        }
+    }
+
     fn is_ours(&self, taint: &core::Taint) -> bool {
         taint.key == OUT_OF_SERVICE && taint.value.as_ref() == Some(&self.driver)
     }
 
-    fn nodes(&self) -> Api<core::Node> {
+    pub(super) fn nodes(&self) -> Api<core::Node> {
         Api::all(self.client.clone())
     }
 

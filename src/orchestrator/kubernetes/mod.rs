@@ -2,11 +2,14 @@
 
 mod api;
 pub mod claim;
+#[doc(hidden)]
+pub mod deleted_nodes;
 mod dry_run;
 pub mod election;
 pub mod events;
 pub mod fencing;
 pub mod lookup;
+mod machine;
 mod objects;
 pub mod own_node;
 mod proxy;

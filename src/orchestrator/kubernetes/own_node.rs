@@ -6,13 +6,14 @@ use k8s_openapi::api::{
     storage::v1::{CSINode, VolumeAttachment},
 };
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams},
     runtime::{WatchStreamExt, watcher},
 };
 
 use super::{
     api::{call, list},
+    machine,
     objects::taints,
 };
 use crate::model::{Error, InstanceId, Result, Zone, quoted, topology::ZONE_KEY};
@@ -101,6 +102,21 @@ impl OwnNode {
         call("patch this Node", self.api::<Node>().patch(&self.name, &PatchParams::default(), &patch))
             .await?;
         tracing::info!(taint = key, "removed the start-up taint");
+        Ok(())
+    }
+
+    /// Notes on the Node which instance it stands for, unless it says so already.
+    pub(crate) async fn note_instance(&self, instance: &InstanceId) -> Result<()> {
+        let Some(node) = self.get().await? else { return Ok(()) };
+        let value = machine::annotation_for(&node, instance);
+        if node.annotations().get(machine::ANNOTATION) == Some(&value) {
+            return Ok(());
+        }
+        let patch = Patch::Merge(
+            serde_json::json!({ "metadata": { "annotations": { machine::ANNOTATION: value } } }),
+        );
+        call("annotate this Node", self.api::<Node>().patch(&self.name, &PatchParams::default(), &patch))
+            .await?;
         Ok(())
     }
 

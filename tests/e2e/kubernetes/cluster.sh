@@ -123,14 +123,18 @@ cluster_reset() {
   for n in $(machines); do
     if machine_is_up "$n"; then
       machine_reconnect "$n"
+    elif [[ $(instance_state "$(machine_instance "$n")") == terminated ]]; then
+      kubectl delete node "node-$n" --ignore-not-found >/dev/null
+      machine_replace "$n"
+      node_start "$n"
     else
       sandbox instance start "$(machine_instance "$n")" >/dev/null
       node_start "$n"
     fi
-    kubectl uncordon "node-$n" >/dev/null
+    eventually kubectl uncordon "node-$n"
   done
   kubectl delete statefulsets,pods,volumesnapshots,pvc --all --wait=false >/dev/null
-  kubectl delete storageclasses --selector e2e >/dev/null
+  kubectl delete storageclasses,validatingadmissionpolicies,validatingadmissionpolicybindings --selector e2e >/dev/null
   eventually prints '' kubectl get pods,pvc,pv,volumeattachments,volumesnapshotcontents -o name
   kubectl delete --raw /api/v1/namespaces/default/events >/dev/null
   if [[ -e $RIG/chart-changed ]]; then install_chart; else eventually driver_is_ready; fi

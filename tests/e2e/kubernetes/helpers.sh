@@ -60,3 +60,18 @@ incarnation() {
 delete_moved_source() {
   kubectl patch pv "$1" --patch '{"spec": {"persistentVolumeReclaimPolicy": "Delete"}}' >/dev/null
 }
+
+# Stands in for the cloud controller until the caller's shell ends, or it kills $CLOUD_CONTROLLER. The real
+# one also waits until the Node is not ready, so this one is never later.
+delete_nodes_of_terminated_instances() {
+  local n
+  while sleep 5; do
+    for n in $(machines); do
+      if [[ $(instance_state "$(machine_instance "$n")") == terminated ]]; then
+        kubectl delete node "node-$n" --ignore-not-found >/dev/null
+      fi
+    done
+  done &
+  CLOUD_CONTROLLER=$!
+  trap 'kill "$CLOUD_CONTROLLER" 2>/dev/null || true' EXIT
+}

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Machines: machine N stands for the sandbox's instance N, and is called node-N. Each has its own
+# Machines: machine N stands for one of the sandbox's instances, and is called node-N. Each has its own
 # processes, mounts, network and cgroups, so that agents and plugins use their standard paths and ports.
 #
 #   /var/lib, /var/log   its disk, which survives machine_stop
@@ -12,10 +12,13 @@ machine_address() { echo "10.240.0.1$1"; }
 machine_zone() { echo "us-east-1${ZONES[$1 - 1]}"; }
 machine_is_up() { [[ -s $RIG/machines/$1/pid ]]; }
 
-# Prints the value of VARIABLE in the environment that the sandbox gives node N.
+# Prints the sandbox's number for machine N's instance, which is N until the machine is replaced.
+machine_slot() { cat "$RIG/machines/$1/slot" 2>/dev/null || echo "$1"; }
+
+# Prints the value of VARIABLE in the environment that the sandbox gives machine N.
 machine_variable() {
   # shellcheck source=/dev/null
-  (source "$RIG/region/nodes/$1/env" && echo "${!2}")
+  (source "$RIG/region/nodes/$(machine_slot "$1")/env" && echo "${!2}")
 }
 
 machine_instance() { machine_variable "$1" SANDBOX_INSTANCE_ID; }
@@ -46,9 +49,10 @@ machine_start() {
   ip link add "node-$n" type veth peer name eth0 netns "$pid"
   ip link set "node-$n" master rig up
   on_machine "$n" "$E2E/lib/boot-machine" "node-$n" "$(machine_address "$n")" "$RIG_ADDRESS" \
-    "$home" "$RIG/region/nodes/$n"
+    "$home" "$RIG/region/nodes/$(machine_slot "$n")"
   machine_daemon "$n" link socat TCP-LISTEN:1337,bind=127.0.0.1,fork,reuseaddr,nodelay "UNIX:$RIG/links/ec2"
-  machine_daemon "$n" link socat TCP-LISTEN:1338,bind=127.0.0.1,fork,reuseaddr,nodelay "UNIX:$RIG/links/metadata-$n"
+  machine_daemon "$n" link socat TCP-LISTEN:1338,bind=127.0.0.1,fork,reuseaddr,nodelay \
+    "UNIX:$RIG/links/metadata-$(machine_slot "$n")"
 }
 
 # Pulls the plug: no process of the machine gets to react.
@@ -56,6 +60,16 @@ machine_stop() {
   ip link delete "node-$1"
   stop_init "$RIG/machines/$1/pid"
   eventually remove_cgroups "/$1"
+}
+
+# Gives a stopped machine a new instance in its zone and an empty disk, as Auto Scaling would.
+machine_replace() {
+  local home=$RIG/machines/$1 slot
+  slot=$(($(machine_slot "$1") + ${#ZONES[@]}))
+  [[ -e $RIG/region/nodes/$slot/env ]] || fail "node-$1 has no spare instance left; start a new rig" || return
+  rm -rf --one-file-system "${home:?}/lib"
+  echo "$slot" >"$home/slot"
+  share_metadata "$1"
 }
 
 # Cuts a running machine off from the cluster, and joins it again.

@@ -13,21 +13,30 @@ share_endpoint() {
   daemon links socat "UNIX-LISTEN:$RIG/links/$1,fork" "TCP:${address%/},nodelay"
 }
 
+share_metadata() {
+  share_endpoint "metadata-$(machine_slot "$1")" "$(machine_variable "$1" AWS_EC2_METADATA_SERVICE_ENDPOINT)"
+}
+
+# A terminated instance never runs again, so each machine has spare ones.
+SPARES=12
+
 region_start() {
-  local n letters
-  letters=$(IFS=, && echo "${ZONES[*]}")
+  local n letters zones
+  zones=$(IFS=, && echo "${ZONES[*]}")
+  letters=$zones
+  for _ in $(seq "$SPARES"); do letters+=,$zones; done
   daemon sandbox zonal-csi sandbox --dir "$RIG/region" --node-zones "$letters" --no-driver --read-lag 1s \
     --policy "$REPO/deploy/iam-policy.json"
   eventually test -s "$RIG/region/env" -a -s "$RIG/region/nodes/${#ZONES[@]}/env"
   rig_environment
   share_endpoint ec2 "$AWS_ENDPOINT_URL_EC2"
-  for n in $(machines); do
-    share_endpoint "metadata-$n" "$(machine_variable "$n" AWS_EC2_METADATA_SERVICE_ENDPOINT)"
-  done
+  for n in $(machines); do share_metadata "$n"; done
 }
 
 # refuse ACTION CODE: EC2 fails that action until `sandbox clear`.
 refuse() { sandbox fault error "$1" "$2"; }
+
+instance_state() { region ".instances[] | select(.id == \"$1\") | .state"; }
 
 # volume ID FILTER
 volume() { region "first(.volumes[] | select(.id == \"$1\")) // error(\"no volume '$1'\") | $2"; }

@@ -24,6 +24,7 @@ pub struct Cluster {
     pub is_deleted: bool,
     pub provider_id: &'static str,
     pub taints: Vec<String>,
+    pub annotations: Value,
     /// The CSINode's `spec.drivers`.
     pub drivers: Vec<Value>,
     /// The driver and node of each VolumeAttachment.
@@ -77,8 +78,9 @@ fn node(cluster: &Cluster) -> Value {
     let labels = json!({ "node.kubernetes.io/instance-type": "m5d.large", "topology.kubernetes.io/zone": "us-east-1a" });
     json!({
         "apiVersion": "v1", "kind": "Node",
-        "metadata": { "name": "worker-1", "resourceVersion": cluster.version.to_string(), "labels": labels },
+        "metadata": { "name": "worker-1", "resourceVersion": cluster.version.to_string(), "labels": labels, "annotations": cluster.annotations },
         "spec": { "providerID": cluster.provider_id, "taints": taints },
+        "status": { "nodeInfo": { "systemUUID": "uuid-1" } },
     })
 }
 
@@ -113,6 +115,11 @@ async fn list_nodes(State(cluster): State<Shared>, Query(query): Query<HashMap<S
 
 async fn patch_node(State(cluster): State<Shared>, Json(patch): Json<Value>) -> Response {
     let applied = cluster.send_if_modified(|cluster| {
+        if let annotations @ Value::Object(_) = &patch["metadata"]["annotations"] {
+            cluster.annotations = annotations.clone();
+            cluster.version += 1;
+            return true;
+        }
         let is_current = patch["metadata"]["resourceVersion"].as_str() == Some(&cluster.version.to_string());
         if is_current {
             let taints = patch["spec"]["taints"].as_array().unwrap();

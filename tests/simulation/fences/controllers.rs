@@ -10,7 +10,7 @@ use zonal_csi::{
     sandbox::InstanceState,
 };
 
-use super::kubernetes::{Pod, World};
+use super::kubernetes::{Node, Object, Pod, World};
 use crate::{caller::Caller, cluster::Cluster, workload::writer};
 
 const TICK: Duration = Duration::from_millis(700);
@@ -42,8 +42,9 @@ fn replace_pod(world: &mut World) {
     let now = world.now();
     let is_ready = |node: usize| now.duration_since(world.nodes[node].heartbeat) < NOT_READY_AFTER;
     world.pod.take_if(|pod| world.nodes[pod.node].is_tainted && !world.is_tolerant && !is_ready(pod.node));
+    let is_open = |node: &Node| node.object == Object::Registered && !node.is_tainted;
     let open: Vec<_> =
-        (0..world.nodes.len()).filter(|node| is_ready(*node) && !world.nodes[*node].is_tainted).collect();
+        (0..world.nodes.len()).filter(|node| is_ready(*node) && is_open(&world.nodes[*node])).collect();
     if let (None, Some(node)) = (&world.pod, world.rng.choice(open)) {
         world.pods_made += 1;
         world.pod = Some(Pod { uid: world.pods_made, version: 0, node });
@@ -54,6 +55,11 @@ fn replace_pod(world: &mut World) {
 fn sync_kubelet(world: &mut World, index: usize) {
     let now = world.now();
     let node = &mut world.nodes[index];
+    // It registers a Node that is missing, and adopts a placeholder as it is.
+    if node.object != Object::Registered {
+        node.object = Object::Registered;
+        node.version += 1;
+    }
     if now.duration_since(node.heartbeat) >= RENEWAL && world.rng.bool() {
         node.heartbeat = now;
     }
@@ -89,29 +95,30 @@ fn write(world: &mut World, index: usize) {
 /// The attach-detach controller and the attacher. The taint is what lets a detach skip the unmount.
 pub async fn attach_and_detach(cluster: &Cluster, world: &Mutex<World>) -> Infallible {
     let caller = Caller::new(cluster);
-    let mut is_leaving = false;
     loop {
         sleep(TICK).await;
-        let (node, volume_id, node_id) = {
+        let (node, is_leaving, volume_id, node_id) = {
             let world = &mut *world.lock();
             let wanted = world.pod.as_ref().map(|pod| pod.node);
             let Some((node, is_attached)) = world.attachment.or(wanted.map(|node| (node, false))) else {
                 continue;
             };
             let holder = &world.nodes[node];
-            is_leaving |= wanted != Some(node) && (holder.is_tainted || !holder.reports_in_use);
-            if !is_leaving && (is_attached || wanted != Some(node)) {
+            world.is_detaching |= wanted != Some(node) && (holder.is_tainted || !holder.reports_in_use);
+            if !world.is_detaching && (is_attached || wanted != Some(node)) {
                 continue;
             }
+            world.attachments_made += u32::from(world.attachment.is_none());
             world.attachment = Some((node, false));
-            (node, world.volume.clone(), holder.instance.clone())
+            (node, world.is_detaching, world.volume.clone(), holder.instance.clone())
         };
         if is_leaving {
             let request = pb::ControllerUnpublishVolumeRequest { volume_id, node_id, ..Default::default() };
             let reply =
                 caller.once(0, request, &async |csi, it| csi.controller_unpublish_volume(it).await).await;
             if matches!(reply, Some(Ok(_))) {
-                (world.lock().attachment, is_leaving) = (None, false);
+                let world = &mut *world.lock();
+                (world.attachment, world.is_detaching) = (None, false);
             }
         } else {
             let volume_capability = Some(writer());

@@ -10,6 +10,7 @@ use tokio::time::sleep;
 use zonal_csi::{
     model::{Error, Result},
     orchestrator::kubernetes::{
+        deleted_nodes::Attachment,
         events::Notice,
         fencing::{self, Heartbeat, Taint},
     },
@@ -30,6 +31,11 @@ pub struct World {
     pub is_tolerant: bool,
     /// The VolumeAttachment's node, and whether it says attached.
     pub attachment: Option<(usize, bool)>,
+    pub attachments_made: u32,
+    /// Whether the VolumeAttachment is being deleted.
+    pub is_detaching: bool,
+    /// Whether an admission policy refuses placeholder Nodes.
+    pub refuses_placeholders: bool,
     pub acknowledged: Vec<String>,
     /// What a steward did that it must not. A panic in one of its tasks would go unseen.
     pub offences: Vec<String>,
@@ -44,10 +50,13 @@ pub struct World {
 #[derive(Default)]
 pub struct Node {
     pub instance: String,
+    pub object: Object,
+    pub uid: u32,
     pub version: u32,
     pub reported_boot: u32,
     pub heartbeat: Timestamp,
     pub is_tainted: bool,
+    /// The attach-detach controller remembers this after the Node is deleted.
     pub reports_in_use: bool,
 
     pub boot: u32,
@@ -55,6 +64,14 @@ pub struct Node {
     pub silent_until: Timestamp,
     /// While the volume is mounted: how many records the filesystem in memory believes it to hold.
     pub mount: Option<usize>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Object {
+    #[default]
+    Registered,
+    Deleted,
+    Placeholder,
 }
 
 pub struct Pod {
@@ -89,6 +106,26 @@ impl World {
                 self.nodes[node].silent_until = self.now() + boot_time;
             }
         }
+    }
+
+    /// The Node's Lease and taint go with it.
+    pub fn delete_node(&mut self, node: usize) {
+        let node = &mut self.nodes[node];
+        (node.object, node.is_tainted) = (Object::Deleted, false);
+        node.uid += 1;
+        node.version += 1;
+    }
+
+    /// The VolumeAttachment and its node, unless it is being deleted.
+    fn live_attachment(&self) -> Option<(usize, Attachment)> {
+        let (node, is_attached) = self.attachment.filter(|_| !self.is_detaching)?;
+        let attachment = Attachment {
+            name: "csi-db".into(),
+            uid: self.attachments_made.to_string(),
+            version: is_attached.to_string(),
+            instance: self.nodes[node].instance.parse().unwrap(),
+        };
+        Some((node, attachment))
     }
 
     fn take_from(&mut self, node: usize, act: &str) {
@@ -147,8 +184,9 @@ impl Api {
     }
 }
 
-fn heartbeat(node: &Node) -> Heartbeat {
-    Heartbeat { renewed: node.heartbeat, duration: Duration::from_secs(40) }
+fn heartbeat(node: &Node) -> Option<Heartbeat> {
+    let heartbeat = Heartbeat { renewed: node.heartbeat, duration: Duration::from_secs(40) };
+    (node.object == Object::Registered).then_some(heartbeat)
 }
 
 fn index(name: &str) -> usize {
@@ -157,8 +195,8 @@ fn index(name: &str) -> usize {
 
 impl steward::Cluster for Api {
     async fn heartbeats(&self) -> Result<BTreeMap<String, Heartbeat>> {
-        let entry = |(index, node): (usize, &Node)| (index.to_string(), heartbeat(node));
-        self.call(move |world| Ok(world.nodes.iter().enumerate().map(entry).collect())).await
+        let entry = |(index, node): (usize, &Node)| Some((index.to_string(), heartbeat(node)?));
+        self.call(move |world| Ok(world.nodes.iter().enumerate().filter_map(entry).collect())).await
     }
 
     async fn fenced_nodes(&self) -> Result<Vec<String>> {
@@ -170,13 +208,13 @@ impl steward::Cluster for Api {
         let index = index(name);
         self.step(move |world| {
             let node = &world.nodes[index];
-            Ok(Some(fencing::Node {
+            Ok((node.object != Object::Deleted).then(|| fencing::Node {
                 name: index.to_string(),
-                uid: index.to_string(),
+                uid: node.uid.to_string(),
                 version: node.version.to_string(),
                 instance: node.instance.parse(),
                 boot_id: node.reported_boot.to_string(),
-                heartbeat: Some(heartbeat(node)),
+                heartbeat: heartbeat(node),
                 taint: if node.is_tainted { Taint::Ours } else { Taint::None },
                 has_volumes: world.attachment == Some((index, true)),
             }))
@@ -231,6 +269,68 @@ impl steward::Cluster for Api {
     }
 
     async fn report(&self, _: &fencing::Node, _: Notice) {
+        drop(self.step(|_| Ok(())).await);
+    }
+
+    async fn deleted_nodes(&self) -> Result<BTreeMap<String, Vec<Attachment>>> {
+        self.call(|world| {
+            let entry = |(index, node): (usize, &Node)| {
+                let there = world.live_attachment().filter(|(on, _)| *on == index).map(|(_, it)| it);
+                let is_listed = match node.object {
+                    Object::Registered => false,
+                    Object::Deleted => there.is_some(),
+                    Object::Placeholder => true,
+                };
+                is_listed.then(|| (index.to_string(), Vec::from_iter(there)))
+            };
+            Ok(world.nodes.iter().enumerate().filter_map(entry).collect())
+        })
+        .await
+    }
+
+    async fn create_placeholder(&self, node: &str) -> Result<()> {
+        let index = index(node);
+        self.step(move |world| {
+            if world.refuses_placeholders {
+                return Err(Error::precondition("an admission policy refuses the Node"));
+            }
+            if world.nodes[index].object != Object::Deleted {
+                return Err(Error::aborted("the Node exists"));
+            }
+            world.take_from(index, "created a placeholder");
+            let node = &mut world.nodes[index];
+            (node.object, node.is_tainted, node.reports_in_use) = (Object::Placeholder, true, false);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn remove_placeholder(&self, node: &str) -> Result<()> {
+        let index = index(node);
+        self.step(move |world| {
+            if world.nodes[index].object == Object::Placeholder {
+                world.delete_node(index);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn delete_attachment(&self, attachment: &Attachment) -> Result<bool> {
+        let expected = (attachment.uid.clone(), attachment.version.clone());
+        self.step(move |world| {
+            let unchanged = world
+                .live_attachment()
+                .filter(|(_, it)| (&it.uid, &it.version) == (&expected.0, &expected.1));
+            let Some((node, _)) = unchanged else { return Ok(false) };
+            world.take_from(node, "deleted the VolumeAttachment");
+            world.is_detaching = true;
+            Ok(true)
+        })
+        .await
+    }
+
+    async fn report_deleted(&self, _: &str, _: Notice) {
         drop(self.step(|_| Ok(())).await);
     }
 }

@@ -12,7 +12,7 @@ use zonal_csi::{
     steward::Fence,
 };
 
-use self::kubernetes::{Api, Node, World};
+use self::kubernetes::{Api, Node, Object, World};
 use crate::{
     cluster::{Cluster, ZONES},
     faults::{Faults, Named},
@@ -40,6 +40,9 @@ impl Scene {
             pods_made: 0,
             is_tolerant: seed % 2 == 1,
             attachment: None,
+            attachments_made: 0,
+            is_detaching: false,
+            refuses_placeholders: false,
             acknowledged: Vec::new(),
             offences: Vec::new(),
             is_api_flaky: false,
@@ -124,11 +127,24 @@ impl Scene {
             if *state == Hibernated && cluster.faults.has(Named::Spot) {
                 cluster.region.hibernate_spot(&self.world.lock().nodes[node].instance).unwrap();
             }
+            if cluster.chance(0.3) {
+                self.delete_node_soon(node).await;
+            }
             cluster.pause_up_to(Duration::from_secs(60)).await;
         }
         self.world.lock().come_back();
         cluster.pause_up_to(Duration::from_secs(4)).await;
         self.cut_off(node, cluster.chance(0.5));
+    }
+
+    /// As a cloud controller does if the machine is off, and an operator if it is not. Deleting a live
+    /// machine's Node twice within seconds is outside the promises, so the operator takes longer.
+    async fn delete_node_soon(&self, node: usize) {
+        self.cluster.pause_up_to(Duration::from_secs(30)).await;
+        if self.world.lock().nodes[node].mount.is_some() {
+            sleep(Duration::from_secs(30)).await;
+        }
+        self.world.lock().delete_node(node);
     }
 
     fn cut_off(&self, node: usize, is_cut_off: bool) {
@@ -137,9 +153,13 @@ impl Scene {
     }
 
     /// The writer's machine goes off for as long as it takes the pod to write on another.
-    async fn lose_the_writer(&self, state: InstanceState) {
+    async fn lose_the_writer(&self, state: InstanceState, node_deleted_after: Option<Duration>) {
         let node = self.writer().await;
         self.world.lock().set_state(node, state);
+        if let Some(delay) = node_deleted_after {
+            sleep(delay).await;
+            self.world.lock().delete_node(node);
+        }
         self.writer().await;
     }
 
@@ -148,7 +168,8 @@ impl Scene {
         self.world.lock().come_back();
         let is_settled = |world: &World, node: usize| {
             !world.nodes[node].is_tainted
-                || world.state(node) == InstanceState::Terminated
+                || (world.state(node) == InstanceState::Terminated
+                    && world.nodes[node].object != Object::Placeholder)
                 || (world.is_tolerant && world.nodes[node].mount.is_some())
         };
         self.until("unfenced", |world| (0..3).all(|node| is_settled(world, node)).then_some(())).await;
@@ -160,6 +181,8 @@ impl Scene {
 fn no_acknowledged_write_is_lost_to_a_fence_and_the_pod_always_gets_away() {
     for_each_seed(40, async |seed| {
         let scene = Scene::new(seed, Faults::of(seed));
+        let refuses_placeholders = scene.cluster.chance(0.2);
+        scene.world.lock().refuses_placeholders = refuses_placeholders;
         let outages = async {
             scene.world.lock().is_api_flaky = true;
             scene.outage().await;
@@ -176,7 +199,11 @@ fn no_acknowledged_write_is_lost_to_a_fence_and_the_pod_always_gets_away() {
             let end = scene.cluster.pick(&[InstanceState::Stopped, InstanceState::Terminated]);
             // A stopped Spot instance may be hibernated, so nothing may take its volume.
             let is_spot = scene.cluster.faults.has(Named::Spot);
-            scene.lose_the_writer(if is_spot { InstanceState::Terminated } else { end }).await;
+            let end = if is_spot { InstanceState::Terminated } else { end };
+            // Without a placeholder, a stopped instance whose Node is deleted is left to Kubernetes' own timeout.
+            let may_delete = end == InstanceState::Terminated || !refuses_placeholders;
+            let delay = Duration::from_millis(scene.cluster.rng.borrow_mut().u64(..30_000));
+            scene.lose_the_writer(end, (may_delete && scene.cluster.chance(0.6)).then_some(delay)).await;
             scene.all_come_back().await;
         };
         scene.play(scene.cluster.pick(&[1, 2]), story).await;
@@ -185,26 +212,41 @@ fn no_acknowledged_write_is_lost_to_a_fence_and_the_pod_always_gets_away() {
 
 #[test]
 fn a_fence_survives_a_kill_at_every_step_and_a_comeback_at_every_step() {
-    // Even seeds have an ordinary pod, and odd ones a pod that tolerates the taint.
-    let steps_taken = |seed, kill_at, comeback_at| {
-        simulate(async {
-            let scene = Scene::new(seed, Faults::default());
-            let story = async {
-                scene.stage(kill_at, comeback_at);
-                scene.lose_the_writer(InstanceState::Stopped).await;
-                scene.all_come_back().await;
-            };
-            scene.play(1, story).await;
-            scene.world.lock().steps
-        })
-    };
-    let steps = steps_taken(0, None, None);
-    assert!(steps > 8, "a fence and its lifting took only {steps} steps");
-    for step in (1..=steps).map(Some) {
-        for seed in [0, 1] {
-            steps_taken(seed, step, None);
-            steps_taken(seed, None, step);
-            steps_taken(seed, step, step);
+    use InstanceState::{Stopped, Terminated};
+    let at_once = Some(Duration::ZERO);
+    // Each row has the instance's state, when its Node is deleted, and whether placeholders are refused.
+    let deaths = [
+        (Stopped, None, false),
+        (Terminated, None, false),
+        (Stopped, at_once, false),
+        (Terminated, at_once, false),
+        (Terminated, at_once, true),
+    ];
+    for (state, node_deleted_after, refuses_placeholders) in deaths {
+        // Even seeds have an ordinary pod, and odd ones a pod that tolerates the taint.
+        let steps_taken = |seed, kill_at, comeback_at| {
+            simulate(async {
+                let scene = Scene::new(seed, Faults::default());
+                scene.world.lock().refuses_placeholders = refuses_placeholders;
+                let story = async {
+                    scene.stage(kill_at, comeback_at);
+                    scene.lose_the_writer(state, node_deleted_after).await;
+                    scene.all_come_back().await;
+                };
+                scene.play(1, story).await;
+                scene.world.lock().steps
+            })
+        };
+        let steps = steps_taken(0, None, None);
+        assert!(steps >= 8, "a fence took only {steps} steps");
+        for step in (1..=steps).map(Some) {
+            for seed in [0, 1] {
+                steps_taken(seed, step, None);
+                if state == Stopped {
+                    steps_taken(seed, None, step);
+                    steps_taken(seed, step, step);
+                }
+            }
         }
     }
 }

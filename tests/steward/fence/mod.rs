@@ -1,5 +1,7 @@
 //! When a silent node is fenced, when it is left alone, and when it is given back.
 
+mod deleted;
+
 use std::time::Duration;
 
 use aws_config::{BehaviorVersion, SdkConfig};
@@ -13,7 +15,10 @@ use zonal_csi::{
     steward::Fence,
 };
 
-use crate::world::{A, DRIVER, World, csi_volume};
+use crate::{
+    support::api_server::ApiServer,
+    world::{A, DRIVER, World, csi_volume},
+};
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
@@ -27,11 +32,22 @@ struct Scene {
 
 impl Scene {
     async fn new() -> Self {
-        let world = World::new();
+        // Like the garbage collector, this finishes the deletion of a Node.
+        let api = ApiServer::with_controllers(|objects| {
+            if objects
+                .get("nodes", "n1")
+                .is_some_and(|node| node["metadata"]["deletionTimestamp"].is_string())
+            {
+                objects.remove("nodes", "n1");
+            }
+        });
+        let world = World { api, ..World::new() };
         let instance = world.node("n1", A);
         let volume = world.claim("data", csi_volume().attached_to(&instance, "/dev/xvdaa"));
         world.pod("db", "data", Some("n1"), "Running");
         world.attachment("data", "n1");
+        let annotations = json!({ "csi.alpha.kubernetes.io/node-id": instance });
+        world.edit("volumeattachments", "va-data", json!({ "metadata": { "annotations": annotations } }));
         let attached = json!([{ "name": format!("kubernetes.io/csi/{DRIVER}^{volume}"), "devicePath": "" }]);
         world.edit("nodes", "n1", json!({ "status": { "volumesAttached": attached } }));
 
@@ -193,11 +209,63 @@ async fn a_machine_that_inherited_a_dead_ones_node_is_not_fenced_for_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn without_the_csi_node_only_the_node_plugins_annotation_confirms_the_provider_id() {
+    for (noted_uuid, refusal) in [
+        (Some("uuid-1"), None),
+        (Some("uuid-0"), Some("another machine has taken over the Node")),
+        (None, Some("the driver has not registered there")),
+    ] {
+        let mut scene = Scene::new().await;
+        scene.world.api.remove("csinodes", "n1");
+        let annotations =
+            json!({ "zonal.ebs.csi/machine": noted_uuid.map(|it| format!("{}/{it}", scene.instance)) });
+        let status = json!({ "nodeInfo": { "systemUUID": "uuid-1" } });
+        scene.world.edit(
+            "nodes",
+            "n1",
+            json!({ "metadata": { "annotations": annotations }, "status": status }),
+        );
+        scene.fall_silent(InstanceState::Terminated);
+        pass(120).await;
+        match refusal {
+            None => assert_eq!((scene.taints(), scene.pods()), (vec![our_taint()], vec![])),
+            Some(words) => {
+                scene.assert_untouched();
+                scene.assert_told_once(words);
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_terminated_instance_is_fenced_before_its_lease_is_overdue_and_on_a_stale_read() {
+    let mut scene = Scene::new().await;
+    scene.world.region.inject(Fault::stale("DescribeInstances", Duration::from_secs(5)));
+    scene.fall_silent(InstanceState::Terminated);
+    // The Lease was last renewed five seconds before the silence.
+    pass(14).await;
+    assert_eq!((scene.taints(), scene.pods()), (vec![our_taint()], vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_missed_renewal_raises_no_event_and_a_healthy_node_costs_no_call_to_ec2() {
+    let mut scene = Scene::new().await;
+    pass(300).await;
+    assert_eq!(scene.world.region.calls().count("*"), 0);
+    scene.fall_silent(InstanceState::Running);
+    pass(13).await;
+    scene.boot();
+    pass(60).await;
+    assert!(scene.world.region.calls().count("DescribeInstances") > 0);
+    assert!(scene.reasons().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn stale_reads_of_an_instance_that_has_started_again_fence_nothing() {
     let mut scene = Scene::new().await;
     scene.world.region.inject(Fault::stale("DescribeInstances", Duration::from_secs(10)));
     scene.fall_silent(InstanceState::Stopped);
-    pass(13).await;
+    pass(8).await;
     scene.world.set_state(&scene.instance, InstanceState::Running);
     pass(120).await;
     scene.assert_untouched();
@@ -208,9 +276,9 @@ async fn a_kubelet_that_speaks_is_believed_over_ec2() {
     let mut scene = Scene::new().await;
     scene.fall_silent(InstanceState::Stopped);
     for _ in 0..10 {
-        // Long enough for EC2 to be asked, and too short for it to be believed.
-        pass(22).await;
         renew(&scene.world, &scene.ec2);
+        // Long enough for EC2 to be asked, and too short for it to be believed.
+        pass(20).await;
     }
     assert!(scene.world.region.calls().count("DescribeInstances") > 0);
     scene.assert_untouched();

@@ -1,0 +1,189 @@
+//! Fences a node whose Node has been deleted, as a cloud controller does soon after an instance is terminated.
+//!
+//! Kubernetes goes on counting the volumes that such a Node last reported as mounted, for six minutes after
+//! their pods are gone. It forgets them when it sees a Node of that name that reports none. So fencing deletes
+//! the pods, creates a placeholder Node, and removes it at once, before a kubelet can adopt it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    time::Duration,
+};
+
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Fence, force_delete, retry_on_conflict};
+use crate::{
+    model::{Error, InstanceId, InstanceState, Kind, Result, listed},
+    orchestrator::kubernetes::{deleted_nodes::Attachment, events::Notice},
+    steward::{
+        Cluster,
+        off::{require_off, watch_it_stay_off},
+    },
+};
+
+/// A scan notices a deletion within seconds. These listings catch what no scan saw.
+const LIST_INTERVAL: Duration = Duration::from_secs(5 * 60);
+/// The same, after a listing that found a deleted Node.
+const LIST_INTERVAL_IF_FOUND: Duration = Duration::from_secs(30);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+/// How long Kubernetes gets to begin the detaches, before the VolumeAttachments are deleted for it.
+const TO_BEGIN_DETACHES: Duration = Duration::from_secs(10);
+
+/// The deleted Nodes that still have VolumeAttachments, as of the last listing.
+#[derive(Default)]
+pub(super) struct DeletedNodes {
+    by_name: Mutex<BTreeMap<String, Vec<Attachment>>>,
+    is_outdated: Notify,
+    has_found_some: Notify,
+}
+
+impl DeletedNodes {
+    pub async fn keep_listing(&self, cluster: &impl Cluster) -> Infallible {
+        loop {
+            let began = Instant::now();
+            let interval = match cluster.deleted_nodes().await {
+                Ok(found) => self.record(found),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot tell which deleted Nodes still have volumes");
+                    Duration::ZERO
+                }
+            };
+            // A listing reads every VolumeAttachment, and a large cluster deletes Nodes all the time.
+            sleep((began.elapsed() * 2).clamp(SHORTEST_PAUSE, LIST_INTERVAL_IF_FOUND)).await;
+            drop(timeout(interval, self.is_outdated.notified()).await);
+        }
+    }
+
+    /// Returns the time until the next listing.
+    fn record(&self, found: BTreeMap<String, Vec<Attachment>>) -> Duration {
+        let is_empty = found.is_empty();
+        *self.by_name.lock() = found;
+        if is_empty {
+            return LIST_INTERVAL;
+        }
+        self.has_found_some.notify_one();
+        LIST_INTERVAL_IF_FOUND
+    }
+
+    pub fn list_again(&self) {
+        self.is_outdated.notify_one();
+    }
+
+    pub async fn found_some(&self) {
+        self.has_found_some.notified().await;
+    }
+
+    pub fn latest(&self) -> BTreeMap<String, Vec<Attachment>> {
+        self.by_name.lock().clone()
+    }
+}
+
+impl<C: Cluster> Fence<C> {
+    pub(super) async fn check_deleted_node(
+        &self,
+        name: &str,
+        attachments: &[Attachment],
+        deleted: &DeletedNodes,
+    ) -> Result<()> {
+        let outcome = self.fence_deleted_node(name, attachments).await;
+        match &outcome {
+            Ok(()) => drop(deleted.by_name.lock().remove(name)),
+            Err(error) if error.kind == Kind::Aborted => deleted.list_again(),
+            Err(why) => {
+                let message = format!("The Node is deleted, but its volumes have not been freed: {why}");
+                self.cluster.report_deleted(name, Notice::warning("NotFenced", message)).await;
+            }
+        }
+        outcome
+    }
+
+    async fn fence_deleted_node(&self, name: &str, attachments: &[Attachment]) -> Result<()> {
+        // A steward may have died between creating a placeholder and removing it.
+        retry_on_conflict(|| self.cluster.remove_placeholder(name)).await?;
+        if attachments.is_empty() {
+            return Ok(());
+        }
+        self.require_deleted(name).await?;
+        let instances = &BTreeSet::from_iter(attachments.iter().map(|attachment| &attachment.instance));
+        let states = try_join_all(instances.iter().map(|id| watch_it_stay_off(&self.ec2, id))).await?;
+        let evidence = listed(instances.iter().zip(&states).map(|(id, state)| format!("{id} is {state}")));
+        retry_on_conflict(|| self.delete_orphaned_pods(name, instances, &evidence)).await?;
+
+        let outcome = self.show_placeholder(name, instances, &evidence).await;
+        // A stopped instance could come back and use a VolumeAttachment that has not changed, so no
+        // precondition could make its deletion safe.
+        if states.iter().any(|state| *state != InstanceState::Terminated) {
+            return outcome;
+        }
+        match &outcome {
+            Ok(()) => sleep(TO_BEGIN_DETACHES).await,
+            Err(error) if error.kind == Kind::Aborted => return outcome,
+            Err(_) => {}
+        }
+        self.delete_attachments(name, attachments, &evidence).await.and(outcome)
+    }
+
+    async fn require_deleted(&self, name: &str) -> Result<()> {
+        match self.cluster.node(name).await? {
+            Some(_) => Err(Error::aborted("a Node of that name exists again")),
+            None => Ok(()),
+        }
+    }
+
+    async fn require_all_off(&self, instances: &BTreeSet<&InstanceId>) -> Result<()> {
+        try_join_all(instances.iter().map(|id| require_off(&self.ec2, id))).await.map(drop)
+    }
+
+    async fn delete_orphaned_pods(
+        &self,
+        name: &str,
+        instances: &BTreeSet<&InstanceId>,
+        evidence: &str,
+    ) -> Result<()> {
+        let pods = self.cluster.pods(name).await?;
+        self.require_all_off(instances).await?;
+        self.require_deleted(name).await?;
+        let (deleted, outcome) = force_delete(&self.cluster, &pods).await;
+        if let Some(deleted) = deleted {
+            let notice = Notice::normal("PodsDeleted", format!("{evidence}, so {deleted}"));
+            self.cluster.report_deleted(name, notice).await;
+        }
+        outcome
+    }
+
+    /// The creation fails if a kubelet has registered the Node again, so it needs no read of the Node.
+    async fn show_placeholder(
+        &self,
+        name: &str,
+        instances: &BTreeSet<&InstanceId>,
+        evidence: &str,
+    ) -> Result<()> {
+        self.require_all_off(instances).await?;
+        self.cluster.create_placeholder(name).await?;
+        retry_on_conflict(|| self.cluster.remove_placeholder(name)).await?;
+        let message = format!(
+            "{evidence} and the Node is deleted, so a placeholder Node has told Kubernetes to free its volumes"
+        );
+        self.cluster.report_deleted(name, Notice::normal("Fenced", message)).await;
+        Ok(())
+    }
+
+    /// The fallback, for when the placeholder is refused or has no effect. Kubernetes takes up to a minute to
+    /// notice it.
+    async fn delete_attachments(&self, name: &str, attachments: &[Attachment], evidence: &str) -> Result<()> {
+        self.require_deleted(name).await?;
+        let deleted = try_join_all(attachments.iter().map(|it| self.cluster.delete_attachment(it))).await?;
+        if deleted.contains(&true) {
+            let message =
+                format!("{evidence} and the Node is deleted, so its VolumeAttachments were deleted");
+            self.cluster.report_deleted(name, Notice::normal("AttachmentsDeleted", message)).await;
+        }
+        Ok(())
+    }
+}
