@@ -35,7 +35,7 @@ impl Controller {
         since: Instant,
         is_certain: bool,
     ) -> Result<()> {
-        let id = &held.instance;
+        let (id, began) = (&held.instance, Instant::now());
         let known = holder.instance.take().filter(|(read_at, reading)| {
             read_at.elapsed() < RECHECK_INSTANCE
                 && reading.value.as_ref().is_some_and(|known| known.id == *id)
@@ -46,6 +46,7 @@ impl Controller {
         });
         let state = reading.value.as_ref().map_or(InstanceState::Unknown, |instance| instance.state);
         let is_fresh = reading.is_newer_than(since);
+        let is_certain = is_certain && !self.ec2.was_resumed_after(began);
         let may_ask = !held.is_leaving()
             && holder.reclaimed.is_none_or(|asked| reading.is_newer_than(asked + TO_BEGIN_DETACH));
         if held.is_leaving() {

@@ -157,7 +157,12 @@ impl Ec2 {
 
     /// Whether this operation's callers have all left at some time, and a retry has resumed it.
     pub(crate) fn was_resumed(&self) -> bool {
-        self.progress.was_resumed()
+        self.progress.resumed_at().is_some()
+    }
+
+    /// If so, what was read by `moment` may be minutes old, and is no reason to refuse the present caller.
+    pub(crate) fn was_resumed_after(&self, moment: Instant) -> bool {
+        self.progress.resumed_at().is_some_and(|resumed| resumed > moment)
     }
 
     /// Returns a handle whose reads go to the front of the watcher's queue.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use crate::model::{Error, Result, quoted};
 
@@ -30,7 +30,7 @@ pub(super) enum Demand {
 struct Notes {
     state: Option<String>,
     delay: Option<String>,
-    was_resumed: bool,
+    resumed_at: Option<Instant>,
 }
 
 impl Progress {
@@ -49,9 +49,9 @@ impl Progress {
         *self.demand.borrow() != Demand::Wanted
     }
 
-    /// Whether there has been a time at which no caller was waiting.
-    pub(crate) fn was_resumed(&self) -> bool {
-        self.notes.lock().was_resumed
+    /// When the latest time at which no caller was waiting came to an end.
+    pub(crate) fn resumed_at(&self) -> Option<Instant> {
+        self.notes.lock().resumed_at
     }
 
     /// Waits for `wait`, or drops it and fails if the callers leave first. It must be safe to cancel.
@@ -91,7 +91,9 @@ impl Progress {
         self.demand.send_if_modified(|demand| {
             let Demand::Suspended { timeout } = *demand else { return false };
             is_resumed = may_resume(timeout);
-            self.notes.lock().was_resumed |= is_resumed;
+            if is_resumed {
+                self.notes.lock().resumed_at = Some(Instant::now());
+            }
             *demand = if is_resumed { Demand::Wanted } else { Demand::Abandoned };
             true
         });

@@ -46,13 +46,20 @@ impl Controller {
     async fn attach(&self, request: &Publish) -> Result<PublishContext> {
         let since =
             self.memory.publishes_asked.first_time((request.volume.clone(), request.instance.clone()));
-        let (volume, instance) = futures::try_join!(
-            self.existing_volume(&request.volume),
-            self.existing_instance(&request.instance)
-        )?;
-        let late = self.memory.late_writes.of(&volume.id, &instance.id);
-        late.record_publish(volume.attachment_to(&instance.id).is_some());
-        admit(request, &volume, &instance)?;
+        let late = self.memory.late_writes.of(&request.volume, &request.instance);
+        let (volume, instance) = loop {
+            let began = Instant::now();
+            let (volume, instance) = futures::try_join!(
+                self.existing_volume(&request.volume),
+                self.existing_instance(&request.instance)
+            )?;
+            late.record_publish(volume.attachment_to(&instance.id).is_some());
+            match admit(request, &volume, &instance) {
+                Ok(()) => break (volume, instance),
+                Err(_) if self.ec2.was_resumed_after(began) => {}
+                Err(refusal) => return Err(refusal),
+            }
+        };
         if request.wait_until_initialized {
             self.wait_until_initialized(&volume).await?;
         }

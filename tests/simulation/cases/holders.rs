@@ -87,3 +87,41 @@ fn a_late_attach_does_not_give_a_reclaimed_volume_back() {
         });
     }
 }
+
+#[test]
+fn a_retry_is_not_refused_on_a_read_from_before_it() {
+    simulate(async {
+        let cloud = Cloud::new();
+        let ((id, holder), node) = (cloud.attached_volume(), cloud.node(A));
+        let driver = cloud.settled_controller().await.with_timeout(seconds(2));
+        driver.publish(&id, &node).await.unwrap_err();
+        sleep(seconds(15)).await;
+        // This try reads the volume, and runs out of time while it reads the holder.
+        cloud.inject(Fault::delay("DescribeInstances", seconds(5)).times(1));
+        assert_fails(driver.publish(&id, &node).await, Code::Unavailable, "");
+        cloud.detach(&id, &holder).unwrap();
+        sleep(seconds(60)).await;
+        retrying(async || driver.publish(&id, &node).await).await.unwrap();
+        assert!(cloud.is_attached(&id, &node));
+    });
+}
+
+#[test]
+fn a_retry_is_not_refused_for_a_move_that_has_been_aborted_since() {
+    simulate(async {
+        let cloud = Cloud::new();
+        let (id, node) = (cloud.free_volume(A), cloud.node(A));
+        let driver = cloud.settled_controller().await.with_timeout(seconds(2));
+        let moving = zonal_csi::model::tags::MOVING;
+        cloud
+            .edit_volume(&id, |volume| drop(volume.tags.insert(moving.into(), "us-east-1b".into())))
+            .unwrap();
+        sleep(seconds(15)).await;
+        cloud.inject(Fault::delay("DescribeInstances", seconds(5)).times(1));
+        assert_fails(driver.publish(&id, &node).await, Code::Unavailable, "");
+        cloud.edit_volume(&id, |volume| drop(volume.tags.remove(moving))).unwrap();
+        sleep(seconds(60)).await;
+        retrying(async || driver.publish(&id, &node).await).await.unwrap();
+        assert!(cloud.is_attached(&id, &node));
+    });
+}
