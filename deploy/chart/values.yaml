@@ -35,6 +35,7 @@ controller:
   maxReadLag: ""
   logLevel: 2
   loggingFormat: text
+  # This also serves the steward's metrics.
   enableMetrics: false
   # serviceMonitor and prometheusRule need enableMetrics and the Prometheus operator.
   serviceMonitor:

@@ -107,6 +107,7 @@ impl ControllerArgs {
         let controller =
             Controller::with_max_write_delay(ec2, config, operations.clone(), self.max_write_delay);
         metrics().add_collector(controller.stalls());
+        metrics().announce_controller();
         if self.deprecated_metrics {
             metrics().add_deprecated_names();
         }

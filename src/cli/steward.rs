@@ -14,9 +14,10 @@ use super::{
 };
 use crate::{
     orchestrator::kubernetes::{
-        self, election::Election, events::Events, fencing::Fencing, stranded::Stranded,
+        self, claim_finder::ClaimFinder, election::Election, events::Events, fencing::Fencing,
+        stranded::Stranded,
     },
-    steward::{self, Fence, Follow},
+    steward::{self, Fence, Follow, VolumeHealth},
     telemetry,
 };
 
@@ -41,6 +42,10 @@ pub struct StewardArgs {
     /// Serve /healthz here, as host:port or :port
     #[arg(long, value_name = "ADDRESS")]
     health_endpoint: Option<String>,
+
+    /// Serve /metrics here, as host:port or :port
+    #[arg(long, value_name = "ADDRESS")]
+    http_endpoint: Option<String>,
 
     /// How long a pod must be unschedulable before follow moves its volumes to another zone
     #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
@@ -70,7 +75,14 @@ pub async fn run(args: StewardArgs) -> anyhow::Result<()> {
     if let Some(address) = &args.health_endpoint {
         telemetry::http::serve_health(address).await?;
     }
+    if let Some(address) = args.http_endpoint.as_deref().filter(|address| !address.is_empty()) {
+        telemetry::steward_metrics().export();
+        telemetry::http::serve_metrics(address, None).await?;
+    }
     let events = Events::new(client.clone());
+    let claims =
+        ClaimFinder { client: client.clone(), events: events.clone(), driver: args.driver_name.clone() };
+    let health = VolumeHealth { claims, ec2: ec2.clone() };
     let follow = Follow {
         cluster: Stranded { client: client.clone(), driver: args.driver_name.clone() },
         events: events.clone(),
@@ -84,7 +96,7 @@ pub async fn run(args: StewardArgs) -> anyhow::Result<()> {
     let lease = format!("{}-steward", args.driver_name.to_ascii_lowercase().replace('.', "-"));
     let mut election = Election::new(client, args.leader_election_namespace.as_deref(), lease, identity());
     tokio::select! {
-        never = election.lead(|| steward::run(fence.clone(), follow.clone())) => match never {},
+        never = election.lead(|| steward::run(fence.clone(), follow.clone(), health.clone())) => match never {},
         () = terminated => {}
     }
     election.resign().await;

@@ -151,11 +151,17 @@ impl Described for Health {
         self.volume.as_str()
     }
 
-    /// This call has no filter for ids, so a filter's values go in as plain ids.
+    /// This call has no filter for ids, so the values of `volume-id` go in as plain ids.
     fn page(client: &Client, filter: Option<Filter>, token: Option<String>) -> Paged<'_, Self> {
         let call = match filter {
-            Some(filter) => client.sdk.describe_volume_status().set_volume_ids(filter.values),
-            None => client.sdk.describe_volume_status().max_results(PAGE_SIZE),
+            Some(filter) if filter.name() == Some("volume-id") => {
+                client.sdk.describe_volume_status().set_volume_ids(filter.values)
+            }
+            filter => client
+                .sdk
+                .describe_volume_status()
+                .set_filters(filter.map(|it| vec![it]))
+                .max_results(PAGE_SIZE),
         };
         Box::pin(async move {
             let reply = client.send(Self::ACTION.name, Box::pin(call.set_next_token(token).send())).await?;

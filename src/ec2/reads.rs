@@ -170,6 +170,17 @@ impl Ec2 {
         Ok(self.list(id.map(|id| ("volume-id", id.as_str()))).await?.value)
     }
 
+    /// Returns the status checks of the region's volumes that fail them. EC2 does the filtering, so the cost
+    /// does not grow with the healthy ones.
+    pub(crate) async fn abnormal_volumes(&self) -> Result<BTreeMap<VolumeId, Health>> {
+        let mut abnormal = BTreeMap::new();
+        for status in Health::ABNORMAL {
+            let found: Vec<Health> = self.list(Some(("volume-status.status", status))).await?.value;
+            abnormal.extend(found.into_iter().map(|health| (health.volume.clone(), health)));
+        }
+        Ok(abnormal)
+    }
+
     /// The region's zones. EC2 is asked again unless those already known are `enough`.
     pub async fn zones(
         &self,

@@ -222,8 +222,10 @@ impl Modification {
 }
 
 impl Health {
+    pub(crate) const ABNORMAL: [&str; 2] = ["warning", "impaired"];
+
     pub fn is_abnormal(&self) -> bool {
-        matches!(self.status.as_str(), "impaired" | "warning")
+        Self::ABNORMAL.contains(&self.status.as_str())
     }
 
     /// `None` until EC2 reports on it.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
 use tokio::{
-    task::{AbortHandle, JoinSet},
+    task::{AbortHandle, JoinSet, yield_now},
     time::{Instant, sleep},
 };
 
@@ -13,12 +13,14 @@ use crate::{
     orchestrator::kubernetes::{
         PodClaims, PodSummary,
         events::{Events, Notice},
-        stranded::{ProposedMove, Stranded, Verdict},
+        stranded::{Candidate, ProposedMove, Screened, Stranded, StrandedPod, Verdict},
     },
     replace::{Mover, Status, Subject},
+    telemetry::{LoopHealth, Table, steward_metrics},
 };
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3 * 60);
 /// The delay before a pod is checked again. It is long because a check reads every node and pod.
 const RECHECK_DELAY: Duration = Duration::from_secs(30);
 /// The delay before a move is tried again after it was undone, or after another process took it over.
@@ -53,47 +55,107 @@ impl Follow {
     /// Dropping this future stops every move that it started. The next steward resumes them.
     pub async fn run(&self) -> Infallible {
         let mut work = Work::default();
+        let (mut health, mut moving) = (LoopHealth::start("follow"), steward_metrics().moving_volumes());
         loop {
             work.collect_finished();
-            if let Err(error) = self.scan(&mut work).await {
-                tracing::warn!(%error, "cannot tell which pods are stranded");
-            }
-            sleep(SCAN_INTERVAL).await;
+            let began = Instant::now();
+            let outcome = async {
+                self.resume(&mut work, &mut moving).await?;
+                self.scan(&mut work, &health).await
+            };
+            let outcome = outcome
+                .await
+                .inspect_err(|error| tracing::warn!(%error, "cannot tell which pods are stranded"));
+            health.end_pass(outcome.is_ok());
+            // The API server of a large cluster gets time to rest between two listings of its pods.
+            sleep((began.elapsed() * 2).clamp(SCAN_INTERVAL, LONGEST_PAUSE)).await;
         }
     }
 
-    async fn scan(&self, work: &mut Work) -> Result<()> {
-        for (pod_claims, to) in self.cluster.unfinished().await? {
+    /// Resumes the moves that a steward began, and reports every unfinished move in `table`.
+    async fn resume(&self, work: &mut Work, table: &mut Table) -> Result<()> {
+        let (mut running, mut waiting, mut manual) = (0, 0, 0);
+        for unfinished in self.cluster.all_unfinished().await? {
+            let Some((pod_claims, to)) = unfinished else {
+                manual += 1;
+                continue;
+            };
+            let uid = pod_claims.pod_uid().unwrap_or_default().to_owned();
             if work.moving.len() < self.most_at_once && work.is_due(pod_claims.pod_uid()) {
                 work.start(self, pod_claims, to, None);
             }
+            *(if work.moving.contains_key(&uid) { &mut running } else { &mut waiting }) += 1;
         }
-        for pod in self.cluster.stranded_pods(self.after, self.ec2.now()).await? {
-            if work.moving.len() >= self.most_at_once || !work.is_due(pod.uid()) {
-                continue;
-            }
-            let expected: Vec<_> = work.moving.values().filter_map(|(_, summary)| summary.clone()).collect();
-            let verdict =
-                match self.cluster.assess_stranded(&pod, &expected, self.cooldown, self.ec2.now()).await {
-                    Ok(Verdict::Move(proposed)) => self.unless_attached_or_moving(proposed).await,
-                    verdict => verdict,
-                };
-            match verdict.unwrap_or_else(|error| Verdict::Stay(format!("of an error: {error}"))) {
-                Verdict::Move(proposed) => {
-                    work.start(self, proposed.party, proposed.to, Some(proposed.tenant))
+        let counts = [("running", running), ("waiting", waiting), ("manual", manual)];
+        table.replace(counts.map(|(state, count)| (vec![("state", state.to_owned())], count)));
+        Ok(())
+    }
+
+    async fn scan(&self, work: &mut Work, health: &LoopHealth) -> Result<()> {
+        if work.moving.len() >= self.most_at_once {
+            return Ok(());
+        }
+        let candidates = self.candidates(work, health).await?;
+        if candidates.is_empty() {
+            return Ok(());
+        }
+        let expected: Vec<_> = work.moving.values().filter_map(|(_, summary)| summary.clone()).collect();
+        let mut survey = match self.cluster.survey(&candidates, &expected).await {
+            Ok(survey) => survey,
+            Err(error) => {
+                for candidate in &candidates {
+                    self.leave(work, &candidate.pod, Err(error.clone())).await;
+                    health.advance();
                 }
-                Verdict::NotAsked => work.postpone(pod.uid().unwrap_or_default().to_owned(), RECHECK_DELAY),
-                Verdict::Stay(why) => {
-                    let notice = Notice::warning(
-                        "VolumesNotMoved",
-                        format!("its volumes stay where they are, because {why}"),
-                    );
-                    self.events.publish(&pod.reference(), notice).await;
-                    work.postpone(pod.uid().unwrap_or_default().to_owned(), RECHECK_DELAY);
-                }
+                return Err(error);
             }
+        };
+        for candidate in &candidates {
+            if work.moving.len() >= self.most_at_once {
+                break;
+            }
+            let verdict = match self.cluster.decide(candidate, &survey) {
+                Verdict::Move(proposed) => self.unless_attached_or_moving(proposed).await,
+                verdict => Ok(verdict),
+            };
+            match verdict {
+                Ok(Verdict::Move(proposed)) => {
+                    survey.expect(proposed.tenant.clone());
+                    work.start(self, proposed.party, proposed.to, Some(proposed.tenant));
+                }
+                verdict => self.leave(work, &candidate.pod, verdict).await,
+            }
+            health.advance();
+            // A decision reads every node and awaits nothing, and this thread also carries the Lease's renewal.
+            yield_now().await;
         }
         Ok(())
+    }
+
+    /// Returns the stranded pods that are due, and whose own claims allow a move.
+    async fn candidates(&self, work: &mut Work, health: &LoopHealth) -> Result<Vec<Candidate>> {
+        let now = self.ec2.now();
+        let mut candidates = Vec::new();
+        for pod in self.cluster.stranded_pods(self.after, now, |uid| work.is_due(uid)).await? {
+            match self.cluster.screen(&pod, self.cooldown, now).await {
+                Ok(Screened::Candidate(candidate)) => candidates.push(*candidate),
+                Ok(Screened::Decided(verdict)) => self.leave(work, &pod, Ok(verdict)).await,
+                Err(error) => self.leave(work, &pod, Err(error)).await,
+            }
+            health.advance();
+        }
+        Ok(candidates)
+    }
+
+    /// Leaves a pod's volumes where they are for now, and says why if the pod has opted in.
+    async fn leave(&self, work: &mut Work, pod: &StrandedPod, verdict: Result<Verdict>) {
+        if let Verdict::Stay(why) =
+            verdict.unwrap_or_else(|error| Verdict::Stay(format!("of an error: {error}")))
+        {
+            let message = format!("its volumes stay where they are, because {why}");
+            self.events.publish(&pod.reference(), Notice::warning("VolumesNotMoved", message)).await;
+        }
+        work.postpone(pod.uid().unwrap_or_default().to_owned(), RECHECK_DELAY);
     }
 
     /// Turns the move down if one of its volumes is attached or already moving.
@@ -118,7 +180,9 @@ impl Follow {
         let notice =
             Notice::normal("MovingVolumes", format!("moving {claims} to {to}, where the pod can run"));
         self.events.publish(&pod_claims.pod, notice).await;
-        let (notice, delay) = match self.move_claims(pod_claims, to).await {
+        let outcome = self.move_claims(pod_claims, to).await;
+        steward_metrics().moves_ended(outcome.is_ok()).inc();
+        let (notice, delay) = match outcome {
             Ok(moves) => {
                 let message =
                     format!("moved {claims} to {to} ({moves}); the sources are kept until you delete them");

@@ -2,7 +2,8 @@
 //!
 //! Each loop has a file or a folder of its own, with a type whose `run` method never returns. `run` in this file
 //! spawns each loop as a named task, so that a busy loop holds up neither the other loops nor the task
-//! that renews the leader's Lease. To add a loop, pass it to `run` and spawn it there, in one line.
+//! that renews the leader's Lease. To add a loop, pass it to `run` and spawn it there, and have it
+//! report each pass to a `LoopHealth`.
 //!
 //! All the tasks are aborted when this process loses the Lease or is told to end, and a loop that panics
 //! ends the process. A loop's safety must not depend on the election: the loop may be aborted at any
@@ -13,6 +14,7 @@ mod fence;
 mod follow;
 mod off;
 mod tasks;
+mod volume_health;
 
 use std::convert::Infallible;
 
@@ -20,11 +22,16 @@ pub use cluster::Cluster;
 pub use fence::Fence;
 pub use follow::Follow;
 use tasks::LoopTasks;
+pub(crate) use volume_health::VolumeHealth;
+
+use crate::telemetry::steward_metrics;
 
 /// Runs every loop until this future is dropped.
-pub(crate) async fn run(fence: Fence<impl Cluster>, follow: Follow) -> Infallible {
+pub(crate) async fn run(fence: Fence<impl Cluster>, follow: Follow, health: VolumeHealth) -> Infallible {
+    let _leading = steward_metrics().lead();
     let mut tasks = LoopTasks::default();
     tasks.spawn("fence", async move { fence.run().await });
     tasks.spawn("follow", async move { follow.run().await });
+    tasks.spawn("volume-health", async move { health.run().await });
     tasks.supervise().await
 }

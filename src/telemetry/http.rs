@@ -21,7 +21,7 @@ use tokio_rustls::{
     server::TlsStream,
 };
 
-use super::metrics;
+use super::{loops, metrics};
 
 /// Expands an address with no host, such as `:9808`, to mean every interface, as it does in Go.
 pub fn listen_address(address: &str) -> String {
@@ -33,6 +33,7 @@ pub fn listen_address(address: &str) -> String {
 }
 
 /// Starts to serve `/healthz`. It runs on the same runtime as the CSI calls, so it fails if that is stuck.
+/// It also fails while one of the steward's loops has stalled.
 pub async fn serve_health(address: &str) -> anyhow::Result<()> {
     tokio::spawn(axum::serve(bind(address).await?, health()).into_future());
     Ok(())
@@ -54,7 +55,14 @@ pub async fn serve_metrics(address: &str, tls: Option<(&Path, &Path)>) -> anyhow
 }
 
 fn health() -> Router {
-    Router::new().route("/healthz", get("ok\n"))
+    Router::new().route("/healthz", get(check_health))
+}
+
+async fn check_health() -> (StatusCode, String) {
+    match &loops::stalled()[..] {
+        [] => (StatusCode::OK, "ok\n".to_owned()),
+        names => (StatusCode::SERVICE_UNAVAILABLE, format!("stalled: {}\n", names.join(", "))),
+    }
 }
 
 async fn bind(address: &str) -> anyhow::Result<TcpListener> {
@@ -110,5 +118,33 @@ impl Listener for TlsListener {
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
         self.tcp.local_addr()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::{body::Body, http::Request};
+    use tokio::time::sleep;
+    use tower::ServiceExt;
+
+    use super::*;
+    use crate::telemetry::LoopHealth;
+
+    #[tokio::test(start_paused = true)]
+    async fn health_fails_while_a_loop_is_stalled_and_not_while_it_only_fails() {
+        let status = async || {
+            let request = Request::get("/healthz").body(Body::empty()).unwrap();
+            health().oneshot(request).await.unwrap().status()
+        };
+        let mut running = LoopHealth::start("fence");
+        for _ in 0..30 {
+            sleep(Duration::from_secs(60)).await;
+            running.end_pass(false);
+        }
+        assert_eq!(status().await, StatusCode::OK);
+        sleep(Duration::from_secs(601)).await;
+        assert_eq!(status().await, StatusCode::SERVICE_UNAVAILABLE);
+        drop(running);
+        assert_eq!(status().await, StatusCode::OK);
     }
 }

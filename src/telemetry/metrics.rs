@@ -5,7 +5,12 @@ use std::{sync::LazyLock, time::Duration};
 use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
-    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+        histogram::Histogram,
+    },
     registry::Registry,
 };
 
@@ -18,7 +23,7 @@ pub struct Metrics {
     api_duration: Latencies<1>,
     api_errors: Family<Labels<2>, Counter>,
     api_throttles: Family<Labels<1>, Counter>,
-    registry: Mutex<Registry>,
+    pub(super) registry: Mutex<Registry>,
 }
 
 pub fn metrics() -> &'static Metrics {
@@ -61,6 +66,15 @@ impl Metrics {
         registry.register("api_request_duration_seconds", "Time of an EC2 call", self.api_duration.clone());
         registry.register(errors, "EC2 calls that failed", self.api_errors.clone());
         registry.register(throttles, "EC2 calls that were throttled", self.api_throttles.clone());
+    }
+
+    /// Adds a series that only a controller has, so that an alert can tell when there is none.
+    pub(crate) fn announce_controller(&self) {
+        self.registry.lock().register(
+            "zonal_csi_controller_up",
+            "A controller is running",
+            ConstGauge::new(1),
+        );
     }
 
     /// Adds metrics that are computed at each scrape.

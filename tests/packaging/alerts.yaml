@@ -17,6 +17,8 @@ tests:
         values: 0+1x30
       - series: zonal_csi_rpc_duration_seconds_count{method="CreateVolume", code="Ok"}
         values: 0+9x30
+      - series: zonal_csi_controller_up{pod="a"}
+        values: 1x10 stale _ _ 1x15 stale
     promql_expr_test:
       - expr: count by (alertname, volume_id, operation_name, method) (ALERTS{alertstate="firing"})
         eval_time: 25m
@@ -24,3 +26,10 @@ tests:
           - {value: 1, labels: '{alertname="ZonalCsiAttachmentStuck", volume_id="vol-1"}'}
           - {value: 1, labels: '{alertname="ZonalCsiThrottled", operation_name="AttachVolume"}'}
           - {value: 1, labels: '{alertname="ZonalCsiCallsFailing", method="ControllerUnpublishVolume"}'}
+      - expr: count by (alertname) (count_over_time(ALERTS{alertname="ZonalCsiControllerAbsent", alertstate="firing"}[1h]))
+        eval_time: 30m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertname="ZonalCsiControllerAbsent", alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {value: 1, labels: '{alertname="ZonalCsiControllerAbsent"}'}

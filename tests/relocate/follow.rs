@@ -159,6 +159,40 @@ async fn nothing_moves_unless_every_volume_may_and_the_pod_would_then_run() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn selectors_see_the_other_pods_as_the_scheduler_does() {
+    let term = |selector: Value, more: Value| {
+        let mut term = json!({"topologyKey": "host", "labelSelector": selector});
+        term.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+        json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]})
+    };
+    let app = |operator, values: &[&str]| json!({"matchExpressions": [{"key": "app", "operator": operator, "values": values}]});
+    let elsewhere = || json!({"namespaces": ["other"]});
+    // Each row has the pod that has the rule, the rule, and whether db-0 could run beside the pod `cache`.
+    let rows = [
+        ("db-0", "podAntiAffinity", term(app("In", &["web"]), Value::Null), true),
+        ("db-0", "podAntiAffinity", term(app("NotIn", &["web"]), Value::Null), false),
+        ("db-0", "podAntiAffinity", term(app("NotIn", &["cache"]), Value::Null), true),
+        ("db-0", "podAntiAffinity", term(app("Exists", &[]), Value::Null), false),
+        ("db-0", "podAntiAffinity", term(app("DoesNotExist", &[]), Value::Null), true),
+        ("db-0", "podAntiAffinity", term(app("Exists", &[]), elsewhere()), true),
+        ("db-0", "podAffinity", term(app("In", &["cache"]), Value::Null), true),
+        ("db-0", "podAffinity", term(app("In", &["web"]), Value::Null), false),
+        ("db-0", "podAffinity", term(app("In", &["cache"]), elsewhere()), false),
+        ("cache", "podAntiAffinity", term(app("In", &["db"]), Value::Null), false),
+        ("cache", "podAntiAffinity", term(app("In", &["db"]), elsewhere()), true),
+        ("cache", "podAntiAffinity", term(app("In", &["web"]), Value::Null), true),
+    ];
+    for (owner, kind, rule, fits) in rows {
+        let shop = Shop::new();
+        let cache = json!({"metadata": {"labels": {"app": "cache"}}, "spec": {"nodeName": "node-b"}});
+        shop.cluster.pod("cache", &[], cache);
+        shop.cluster.apply("pods", owner, json!({"spec": {"affinity": {kind: rule}}}));
+        shop.steward(7).await;
+        assert_eq!(shop.zone_of("data"), if fits { B } else { A }, "{owner} {kind} {rule}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_volume_that_is_still_attached_is_not_taken() {
     let shop = Shop::new();
     shop.rig.write_by_hand(&shop.sources[1], "second");

@@ -6,6 +6,7 @@ mod doctor;
 mod election;
 mod explain;
 mod fence;
+mod monitoring;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;

@@ -48,10 +48,15 @@ impl Terminal {
         terminal
     }
 
-    pub async fn run(&self, line: &str) -> Outcome {
+    pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_zonal-csi"));
         command.args(line.split(' ')).env_clear().envs(&self.variables).env("HOME", self.home.path());
-        let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await.unwrap();
+        command.stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    pub async fn run(&self, line: &str) -> Outcome {
+        let output = self.command(line).output().await.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Outcome {
             code: output.status.code().unwrap(),

@@ -69,10 +69,16 @@ spec:
             - steward
             - --health-endpoint=:9809
             {{- include "zonal.sharedArgs" . | nindent 12 }}
+            {{- if $controller.enableMetrics }}
+            - --http-endpoint=:3303
+            {{- end }}
             {{- with .Values.steward.additionalArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           {{- include "zonal.awsEnv" . | nindent 10 }}
           ports:
             - {name: steward-health, containerPort: 9809}
+            {{- if $controller.enableMetrics }}
+            - {name: steward-metrics, containerPort: 3303}
+            {{- end }}
           {{- include "zonal.probes" "steward-health" | nindent 10 }}
           resources: {{- toYaml .Values.steward.resources | nindent 12 }}
           securityContext: {{- toYaml $controller.containerSecurityContext | nindent 12 }}

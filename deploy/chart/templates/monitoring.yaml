@@ -6,6 +6,7 @@
 
 {{- range $name := list "controller" "node" }}
 {{- $component := list $ $name }}
+{{- $hasSteward := and (eq $name "controller") $.Values.steward.enabled }}
 {{- if (get $.Values $name).enableMetrics }}
 ---
 apiVersion: v1
@@ -19,6 +20,9 @@ spec:
   selector: {{- include "zonal.selector" $component | nindent 4 }}
   ports:
     - {name: metrics, port: {{ eq $name "node" | ternary 3302 3301 }}}
+    {{- if $hasSteward }}
+    - {name: steward-metrics, port: 3303}
+    {{- end }}
 {{- if $monitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -34,6 +38,9 @@ spec:
     matchLabels: {{- include "zonal.selector" $component | nindent 6 }}
   endpoints:
     - {port: metrics, interval: {{ $monitor.interval }}}
+    {{- if $hasSteward }}
+    - {port: steward-metrics, interval: {{ $monitor.interval }}}
+    {{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -48,5 +55,10 @@ metadata:
   labels:
     {{- include "zonal.labels" (list . "controller") | nindent 4 }}
     {{- with $rule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
-spec: {{- .Files.Get "alerts.yaml" | trim | nindent 2 }}
+spec:
+  groups:
+    {{- (.Files.Get "alerts.yaml" | fromYaml).groups | toYaml | nindent 4 }}
+    {{- if .Values.steward.enabled }}
+    {{- (.Files.Get "steward-alerts.yaml" | fromYaml).groups | toYaml | nindent 4 }}
+    {{- end }}
 {{- end }}

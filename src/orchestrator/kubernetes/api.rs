@@ -1,9 +1,11 @@
 //! Wraps requests to the API server in a time limit, and in an error that says what was being done.
 
-use std::{fmt::Debug, time::Duration};
+use std::time::Duration;
 
-use kube::{Api, api::ListParams};
-use serde::de::DeserializeOwned;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kube::{Api, Resource, api::ListParams, core::Request};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 
 use crate::model::{Error, Kind, Result};
 
@@ -26,21 +28,51 @@ pub(super) async fn call<T>(doing: &str, request: impl Future<Output = kube::Res
     Err(Error::new(kind, format!("cannot {doing}: {cause}")))
 }
 
-/// Lists objects and returns what `keep` returns for them. It reads a page at a time, so that a large
-/// cluster's whole list is never in memory.
-pub(super) async fn list<K: Clone + Debug + DeserializeOwned, T>(
+/// Lists objects and returns what `keep` returns for them.
+pub(super) async fn list<K: Resource + DeserializeOwned, T>(
     doing: &str,
     api: Api<K>,
     selection: ListParams,
     mut keep: impl FnMut(K) -> Option<T>,
 ) -> Result<Vec<T>> {
-    let (mut page, mut kept) = (selection.limit(PAGE_SIZE), Vec::new());
+    let mut kept = Vec::new();
+    visit(doing, api, selection, |object| kept.extend(keep(object))).await?;
+    Ok(kept)
+}
+
+/// An object takes ten times more memory once it is parsed, so a page's objects are parsed one at a time.
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(default)]
+    metadata: ListMeta,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+/// Passes each object to `take`. It reads a page at a time, so that a large cluster's whole list is never in
+/// memory.
+pub(super) async fn visit<K: Resource + DeserializeOwned>(
+    doing: &str,
+    api: Api<K>,
+    selection: ListParams,
+    mut take: impl FnMut(K),
+) -> Result<()> {
+    let (resource, client) = (Request::new(api.resource_url()), api.into_client());
+    let mut selection = selection.limit(PAGE_SIZE);
+    let unreadable = |error| Error::unavailable(format!("cannot {doing}: {error}"));
     loop {
-        let list = call(doing, api.list(&page)).await?;
-        kept.extend(list.items.into_iter().filter_map(&mut keep));
-        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(kept);
+        let request =
+            if K::metadata_api() { resource.list_metadata(&selection) } else { resource.list(&selection) };
+        let text =
+            call(doing, async { client.request_text(request.map_err(kube::Error::BuildRequest)?).await })
+                .await?;
+        let page: Page = serde_json::from_str(&text).map_err(unreadable)?;
+        for object in page.items.into_iter().flatten() {
+            take(serde_json::from_str(object.get()).map_err(unreadable)?);
+        }
+        selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if selection.continue_token.is_none() {
+            return Ok(());
         }
     }
 }

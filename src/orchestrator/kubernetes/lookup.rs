@@ -16,7 +16,7 @@ use super::{
     objects,
 };
 use crate::{
-    model::{Error, Result, VolumeId, quoted, topology::ZONE_KEY},
+    model::{Error, Result, quoted, topology::ZONE_KEY},
     orchestrator::usage::{self, ClaimName, Registration, Resize, Transfer, Usage, Workload},
 };
 
@@ -27,7 +27,7 @@ pub async fn registrations(client: &Client) -> Result<Vec<Registration>> {
         let claim = volume.spec.as_ref()?.claim_ref.clone().filter(|_| !is_released);
         let claim =
             claim.and_then(|it| Some(ClaimName::Kubernetes { namespace: it.namespace?, name: it.name? }));
-        Some(Registration { volume: ebs_volume(&volume)?, claim, is_released })
+        Some(Registration { volume: objects::ebs_volume(&volume)?, claim, is_released })
     };
     list("list PersistentVolumes", Api::all(client.clone()), ListParams::default(), registration).await
 }
@@ -53,7 +53,7 @@ pub async fn usage(client: &Client, namespace: &str, name: &str) -> Result<Usage
     let volumes = Api::<PersistentVolume>::all(client.clone());
     let volume = call("get the claim's PersistentVolume", volumes.get(&bound)).await?;
     let driver = objects::driver_of(&volume).unwrap_or_default();
-    usage.volume = Some(ebs_volume(&volume).ok_or_else(|| {
+    usage.volume = Some(objects::ebs_volume(&volume).ok_or_else(|| {
         Error::invalid(format!("{namespace}/{name} is not on EBS: its driver is {}", quoted(driver)))
     })?);
 
@@ -90,12 +90,6 @@ async fn nodes(client: &Client, driver: &str, others: &[VolumeAttachment]) -> Re
 }
 
 /// In-tree volumes are named as `aws://us-east-1a/vol-0123abcd`.
-fn ebs_volume(volume: &PersistentVolume) -> Option<VolumeId> {
-    let spec = volume.spec.as_ref()?;
-    let in_tree = spec.aws_elastic_block_store.as_ref().and_then(|ebs| ebs.volume_id.rsplit('/').next());
-    spec.csi.as_ref().map(|csi| csi.volume_handle.as_str()).or(in_tree)?.parse().ok()
-}
-
 fn workload(pod: &Pod, claim: &str) -> Option<Workload> {
     let status = pod.status.as_ref();
     // The kubelet mounts a pod's volumes before it creates the pod sandbox, which this condition reports.

@@ -2,8 +2,10 @@
 
 mod api;
 pub mod claim;
+pub(crate) mod claim_finder;
 #[doc(hidden)]
 pub mod deleted_nodes;
+mod destination;
 mod dry_run;
 pub mod election;
 pub mod events;
@@ -15,7 +17,7 @@ pub mod own_node;
 mod proxy;
 mod quantity;
 mod replacement;
-mod scheduler_view;
+mod scheduling;
 pub mod stranded;
 
 use std::path::Path;
@@ -28,9 +30,9 @@ use kube::{
 pub use replacement::PodClaims;
 #[doc(hidden)]
 pub use replacement::PodClaims as Party;
-pub use scheduler_view::PodSummary;
+pub use scheduling::PodSummary;
 #[doc(hidden)]
-pub use scheduler_view::PodSummary as Tenant;
+pub use scheduling::PodSummary as Tenant;
 
 use crate::model::{Error, Result};
 

@@ -6,7 +6,7 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 
-use crate::model::InstanceId;
+use crate::model::{InstanceId, VolumeId};
 
 /// The driver to which Kubernetes hands in-tree `awsElasticBlockStore` volumes.
 const IN_TREE_DRIVER: &str = "ebs.csi.aws.com";
@@ -28,6 +28,12 @@ pub(super) fn driver_of(volume: &PersistentVolume) -> Option<&str> {
     let spec = volume.spec.as_ref()?;
     let in_tree = spec.aws_elastic_block_store.as_ref().map(|_| IN_TREE_DRIVER);
     spec.csi.as_ref().map(|csi| csi.driver.as_str()).or(in_tree)
+}
+
+pub(super) fn ebs_volume(volume: &PersistentVolume) -> Option<VolumeId> {
+    let spec = volume.spec.as_ref()?;
+    let in_tree = spec.aws_elastic_block_store.as_ref().and_then(|ebs| ebs.volume_id.rsplit('/').next());
+    spec.csi.as_ref().map(|csi| csi.volume_handle.as_str()).or(in_tree)?.parse().ok()
 }
 
 /// The names of a pod's claims, those of its ephemeral volumes included.

@@ -1,25 +1,24 @@
 //! Pods that cannot be scheduled in their volumes' zone, and where those volumes could go instead.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::{
-    core::v1::{
-        Node, NodeSelector, NodeSelectorTerm, ObjectReference, PersistentVolume, PersistentVolumeClaim, Pod,
-    },
+    core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim, Pod},
     storage::v1::{CSINode, StorageClass, VolumeAttachment},
 };
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 
 use super::{
-    api::{call, list},
+    api::{call, list, visit},
     claim::{Claim, bound_to, records},
+    destination::{BoundClaim, choose, has_passed},
     objects,
-    replacement::{MOVED_AT, PodClaims, rezoned},
-    scheduler_view::{PodSummary, SchedulerView, selects},
+    replacement::PodClaims,
+    scheduling::{PodSummary, SchedulerView},
 };
-use crate::model::{Result, VolumeId, Zone, topology::ZONE_KEY};
+use crate::model::{Result, VolumeId, Zone};
 
 /// A claim opts in if this annotation is `"true"` on it or on its StorageClass. The claim's value takes
 /// precedence.
@@ -38,8 +37,27 @@ pub struct Stranded {
     pub driver: String,
 }
 
+/// A pod that has opted in, and that nothing about its own claims rules out.
+pub(crate) struct Candidate {
+    pub(crate) pod: StrandedPod,
+    claims: Vec<BoundClaim>,
+}
+
+pub(crate) enum Screened {
+    Candidate(Box<Candidate>),
+    Decided(Verdict),
+}
+
+/// One reading of the whole cluster, which serves all the candidates that it was made for.
+pub(crate) struct Survey {
+    view: SchedulerView,
+    /// How many more volumes each node that runs the driver can attach.
+    free_slots: BTreeMap<String, i64>,
+}
+
 /// A pod that [`Stranded::pods`] found, for callers that must not know the Kubernetes API.
-pub(crate) struct StrandedPod(Pod);
+#[derive(Clone)]
+pub(crate) struct StrandedPod(Arc<Pod>);
 
 impl StrandedPod {
     pub(crate) fn uid(&self) -> Option<&str> {
@@ -73,25 +91,43 @@ pub struct ProposedMove {
 #[doc(hidden)]
 pub use ProposedMove as Relief;
 
-/// One of a pod's bound claims.
-struct BoundClaim {
-    claim: String,
-    volume: PersistentVolume,
-    class: Option<StorageClass>,
-    /// The EBS volume, if it is this driver's and the claim has opted in.
-    movable: Option<VolumeId>,
-}
-
 impl Stranded {
     /// Moves that a steward began and did not finish.
     pub async fn unfinished(&self) -> Result<Vec<(PodClaims, Zone)>> {
+        Ok(self.all_unfinished().await?.into_iter().flatten().collect())
+    }
+
+    /// One entry for each volume that is being moved. It is `None` unless a steward began the move.
+    pub(crate) async fn all_unfinished(&self) -> Result<Vec<Option<(PodClaims, Zone)>>> {
         let ours = records(&self.client).await?.into_iter().filter(|(volume, _)| self.is_ours(volume));
-        let records = ours.filter_map(|(_, record)| record.ok());
-        Ok(records.filter_map(|record| Some((record.follows?, record.to))).collect())
+        Ok(ours.map(|(_, record)| record.ok().and_then(|it| Some((it.follows?, it.to)))).collect())
     }
 
     /// Pods that have been unschedulable for `at_least`, with a volume's zone among the reasons.
     pub async fn pods(&self, at_least: Duration, now: Timestamp) -> Result<Vec<Pod>> {
+        self.keep_stranded(at_least, now, Some).await
+    }
+
+    /// Like [`Self::pods`], but hides the Kubernetes objects, and keeps only those whose uid `is_wanted`.
+    pub(crate) async fn stranded_pods(
+        &self,
+        at_least: Duration,
+        now: Timestamp,
+        is_wanted: impl Fn(Option<&str>) -> bool,
+    ) -> Result<Vec<StrandedPod>> {
+        let keep = |mut pod: Pod| {
+            (pod.metadata.managed_fields, pod.status) = (None, None);
+            is_wanted(pod.metadata.uid.as_deref()).then(|| StrandedPod(pod.into()))
+        };
+        self.keep_stranded(at_least, now, keep).await
+    }
+
+    async fn keep_stranded<T>(
+        &self,
+        at_least: Duration,
+        now: Timestamp,
+        mut keep: impl FnMut(Pod) -> Option<T>,
+    ) -> Result<Vec<T>> {
         let is_stranded = |pod: &Pod| {
             let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
             pod.metadata.deletion_timestamp.is_none()
@@ -106,7 +142,7 @@ impl Stranded {
                 })
         };
         let unplaced = ListParams::default().fields("spec.nodeName=,status.phase=Pending");
-        list("list the pending pods", self.all(), unplaced, |pod| Some(pod).filter(is_stranded)).await
+        list("list the pending pods", self.all(), unplaced, |pod| keep(Some(pod).filter(is_stranded)?)).await
     }
 
     /// Decides whether to move a pod's volumes, and to which zone. `expected` lists the pods whose volumes
@@ -118,36 +154,57 @@ impl Stranded {
         cooldown: Duration,
         now: Timestamp,
     ) -> Result<Verdict> {
-        let bound_claims = self.bound_claims(pod).await?;
-        if bound_claims.iter().all(|bound| bound.movable.is_none()) {
-            return Ok(Verdict::NotAsked);
-        }
-        if let Some(why) = bound_claims.iter().find_map(|bound| bound.reason_not_to_move(pod, cooldown, now))
-        {
-            return Ok(Verdict::Stay(why));
-        }
-        let (view, slots) = futures::try_join!(self.scheduler_view(expected), self.free_slots())?;
-        let has_slots = |node: &&Node| {
-            slots.get(&node.name_any()).is_some_and(|free| *free >= self.count_ours(&bound_claims))
+        let candidate = match self.screen(&StrandedPod(pod.clone().into()), cooldown, now).await? {
+            Screened::Candidate(candidate) => *candidate,
+            Screened::Decided(verdict) => return Ok(verdict),
         };
-        let nodes: Vec<_> = view.nodes.iter().filter(has_slots).filter(|node| view.fits(pod, node)).collect();
-        Ok(choose(pod, &bound_claims, &nodes, &view))
+        let survey = self.survey(std::slice::from_ref(&candidate), expected).await?;
+        Ok(self.decide(&candidate, &survey))
     }
 
-    /// Like [`Self::pods`], but hides the Kubernetes objects.
-    pub(crate) async fn stranded_pods(&self, at_least: Duration, now: Timestamp) -> Result<Vec<StrandedPod>> {
-        Ok(self.pods(at_least, now).await?.into_iter().map(StrandedPod).collect())
-    }
-
-    /// Like [`Self::assess`], for a pod from [`Self::stranded_pods`].
-    pub(crate) async fn assess_stranded(
+    /// The first step of [`Self::assess`], which reads only the pod's own claims.
+    pub(crate) async fn screen(
         &self,
         pod: &StrandedPod,
-        expected: &[PodSummary],
         cooldown: Duration,
         now: Timestamp,
-    ) -> Result<Verdict> {
-        self.assess(&pod.0, expected, cooldown, now).await
+    ) -> Result<Screened> {
+        let claims = self.bound_claims(&pod.0).await?;
+        if claims.iter().all(|bound| bound.movable.is_none()) {
+            return Ok(Screened::Decided(Verdict::NotAsked));
+        }
+        Ok(match claims.iter().find_map(|bound| bound.reason_not_to_move(&pod.0, cooldown, now)) {
+            Some(why) => Screened::Decided(Verdict::Stay(why)),
+            None => Screened::Candidate(Candidate { pod: pod.clone(), claims }.into()),
+        })
+    }
+
+    /// The second step, which reads every node and pod.
+    pub(crate) async fn survey(&self, candidates: &[Candidate], expected: &[PodSummary]) -> Result<Survey> {
+        let mut view = SchedulerView::new(candidates.iter().map(|candidate| &*candidate.pod.0));
+        visit("list the nodes", self.all(), ListParams::default(), |node| view.add_node(node)).await?;
+        let live = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+        let add_pod = |pod: Pod| {
+            let summary = PodSummary::of(&pod);
+            if expected.iter().all(|other| other.uid != summary.uid) {
+                view.add_pod(summary);
+            }
+        };
+        visit("list the pods", self.all(), live, add_pod).await?;
+        let mut survey = Survey { view, free_slots: self.free_slots().await? };
+        expected.iter().for_each(|summary| survey.expect(summary.clone()));
+        Ok(survey)
+    }
+
+    /// The last step, which does no I/O.
+    pub(crate) fn decide(&self, candidate: &Candidate, survey: &Survey) -> Verdict {
+        let (pod, needed) = (&candidate.pod.0, self.count_ours(&candidate.claims));
+        let mut nodes = survey.view.nodes_for(pod);
+        nodes.retain(|node| {
+            let free = node.metadata.name.as_ref().and_then(|name| survey.free_slots.get(name));
+            free.is_some_and(|free| *free >= needed)
+        });
+        choose(pod, &candidate.claims, &nodes, &survey.view)
     }
 
     /// Finds the claims to move. Each will save `pod_claims` in its record, so that another steward can
@@ -193,21 +250,6 @@ impl Stranded {
         Ok(bound_claims)
     }
 
-    async fn scheduler_view(&self, expected: &[PodSummary]) -> Result<SchedulerView> {
-        let slim = |mut node: Node| {
-            node.metadata.managed_fields = None;
-            node.status.get_or_insert_default().images = None;
-            Some(node)
-        };
-        let nodes = list("list the nodes", self.all(), ListParams::default(), slim).await?;
-        let live = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        let mut pods = list("list the pods", self.all(), live, |pod| Some(PodSummary::of(&pod))).await?;
-        pods.retain(|summary| expected.iter().all(|other| other.uid != summary.uid));
-        pods.extend_from_slice(expected);
-        Ok(SchedulerView { nodes, pods })
-    }
-
-    /// How many more volumes each node that runs the driver can attach.
     async fn free_slots(&self) -> Result<BTreeMap<String, i64>> {
         let limit = |node: CSINode| {
             let count =
@@ -236,98 +278,9 @@ impl Stranded {
     }
 }
 
-/// Picks one of the `nodes` that could run the pod. It prefers the zone that needs the fewest moves, and then
-/// the zone with the most such nodes.
-fn choose(pod: &Pod, bound_claims: &[BoundClaim], nodes: &[&Node], view: &SchedulerView) -> Verdict {
-    let zone_of = |node: &Node| node.labels().get(ZONE_KEY)?.parse::<Zone>().ok();
-    let options = nodes.iter().filter_map(|node| {
-        let (zone, to_move) = (
-            zone_of(node)?,
-            bound_claims.iter().filter(|bound| !bound.is_usable_on(node)).collect::<Vec<_>>(),
-        );
-        let nodes_in_zone =
-            nodes.iter().filter(|other| other.labels().get(ZONE_KEY) == node.labels().get(ZONE_KEY)).count();
-        let immovable = to_move.iter().find(|bound| !bound.could_move_to(node, &zone)).copied();
-        Some((
-            (immovable.is_some(), to_move.len(), usize::MAX - nodes_in_zone),
-            node,
-            zone,
-            to_move,
-            immovable,
-        ))
-    });
-    let Some((_, node, to, to_move, immovable)) = options.min_by_key(|option| option.0) else {
-        return Verdict::Stay("no node in any zone would take the pod".to_owned());
-    };
-    let mut summary = PodSummary::of(pod);
-    summary.node.clone_from(&node.metadata.name);
-    let sharer = view.pods.iter().find(|other| {
-        other.uid != summary.uid
-            && other.namespace == summary.namespace
-            && to_move.iter().any(|bound| other.claims.contains(&bound.claim))
-    });
-    Verdict::Stay(match (immovable, sharer) {
-        (Some(BoundClaim { claim, movable: None, .. }), _) => {
-            format!(
-                "claim {claim} would have to move too, and is not a claim of this driver with {FOLLOW}: \"true\""
-            )
-        }
-        (Some(BoundClaim { claim, .. }), _) => {
-            format!("the class or the volume of claim {claim} does not allow {to}")
-        }
-        _ if to_move.is_empty() => {
-            format!("node {} is in their zone and seems to have room", node.name_any())
-        }
-        (_, Some(other)) => format!("pod {} uses one of them too", other.name),
-        (None, None) => {
-            let claims = to_move.iter().map(|bound| bound.claim.clone()).collect();
-            let volumes = to_move.iter().filter_map(|bound| bound.movable.clone()).collect();
-            let pod_claims = PodClaims { pod: pod.object_ref(&()), claims };
-            return Verdict::Move(ProposedMove { party: pod_claims, to, volumes, tenant: summary }.into());
-        }
-    })
-}
-
-impl BoundClaim {
-    fn terms(&self) -> Option<&NodeSelector> {
-        self.volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()
+impl Survey {
+    /// Counts a pod whose volumes are moving as running on the node that was chosen for it.
+    pub(crate) fn expect(&mut self, pod: PodSummary) {
+        self.view.add_pod(pod);
     }
-
-    fn is_usable_on(&self, node: &Node) -> bool {
-        self.terms().is_none_or(|terms| selects(terms, node))
-    }
-
-    fn could_move_to(&self, node: &Node, zone: &Zone) -> bool {
-        let terms: &[NodeSelectorTerm] = self.terms().map_or(&[], |it| &it.node_selector_terms);
-        let allowed =
-            self.class.as_ref().and_then(|class| class.allowed_topologies.as_deref()).unwrap_or_default();
-        let is_allowed = allowed.iter().any(|term| {
-            let mut requirements = term.match_label_expressions.iter().flatten();
-            requirements.all(|requirement| {
-                node.labels().get(&requirement.key).is_some_and(|value| requirement.values.contains(value))
-            })
-        });
-        self.movable.is_some()
-            && (allowed.is_empty() || is_allowed)
-            && selects(&NodeSelector { node_selector_terms: rezoned(terms, zone) }, node)
-    }
-
-    /// A volume is moved at most once for a pod, and is not moved for any pod during the cooldown.
-    fn reason_not_to_move(&self, pod: &Pod, cooldown: Duration, now: Timestamp) -> Option<String> {
-        let claim = &self.claim;
-        if self.volume.labels().contains_key(super::replacement::MOVE) {
-            return Some(format!("claim {claim} is being moved already"));
-        }
-        let moved: Timestamp = self.volume.annotations().get(MOVED_AT)?.parse().ok()?;
-        if pod.creation_timestamp().is_some_and(|created| created.0 < moved) {
-            return Some(format!("claim {claim} has been moved for this pod once already"));
-        }
-        let cooldown_text = humantime::format_duration(cooldown);
-        (!has_passed(cooldown, moved, now))
-            .then(|| format!("claim {claim} was moved less than {cooldown_text} ago"))
-    }
-}
-
-fn has_passed(wait: Duration, since: Timestamp, now: Timestamp) -> bool {
-    Duration::try_from(now.duration_since(since)).is_ok_and(|passed| passed >= wait)
 }

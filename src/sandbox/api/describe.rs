@@ -127,8 +127,12 @@ pub fn modifications(world: &mut World, request: &Request, xml: &mut Xml) -> Res
 
 pub fn volume_status(world: &mut World, request: &Request, xml: &mut Xml) -> Result<(), ApiError> {
     // In EC2 this action has different filters from DescribeVolumes, and cannot filter by id or tag.
-    Filter::parse_all(request, |name| name == "availability-zone")?;
-    let page = View::draw(world, request).select(&world.state.volumes, request, |_| true)?;
+    let filters =
+        Filter::parse_all(request, |name| ["availability-zone", "volume-status.status"].contains(&name))?;
+    let (by_zone, by_status): (Vec<_>, Vec<_>) =
+        filters.into_iter().partition(|it| it.name == "availability-zone");
+    let wanted = |volume: &Volume| by_status.iter().all(|filter| filter.accepts(render::status_of(volume)));
+    let page = View::draw(world, request).select_by(&world.state.volumes, request, &by_zone, wanted)?;
     xml.list("volumeStatusSet", page.rows, render::volume_status).optional("nextToken", page.next_token);
     Ok(())
 }

@@ -96,6 +96,10 @@ pub fn failover<'x>(xml: &'x mut Xml, volume: &Volume, model: &Model) -> &'x mut
     xml.text("volumeId", &volume.id)
 }
 
+pub fn status_of(volume: &Volume) -> &'static str {
+    if volume.impaired { "impaired" } else { "ok" }
+}
+
 pub fn volume_status<'x>(xml: &'x mut Xml, volume: &Volume) -> &'x mut Xml {
     let details = [
         ("io-enabled", if volume.impaired { "failed" } else { "passed" }),
@@ -103,11 +107,8 @@ pub fn volume_status<'x>(xml: &'x mut Xml, volume: &Volume) -> &'x mut Xml {
         ("initialization-state", if volume.initializing { "initializing" } else { "completed" }),
     ];
     xml.text("volumeId", &volume.id).text("availabilityZone", &volume.zone).group("volumeStatus", |xml| {
-        xml.text("status", if volume.impaired { "impaired" } else { "ok" }).list(
-            "details",
-            details,
-            |xml, (name, status)| xml.text("name", name).text("status", status),
-        )
+        xml.text("status", status_of(volume))
+            .list("details", details, |xml, (name, status)| xml.text("name", name).text("status", status))
     });
     if volume.standby_zone.is_none() {
         return xml;

@@ -176,6 +176,17 @@ impl View {
         let filters = Filter::parse_all(request, |name| {
             name.starts_with("tag:") || name == "tag-key" || T::FIELDS.iter().any(|(known, _)| *known == name)
         })?;
+        self.select_by(table, request, &filters, wanted)
+    }
+
+    /// Like [`Self::select`], with these filters in place of the request's.
+    pub fn select_by<'a, T: Described>(
+        &self,
+        table: &'a Table<T>,
+        request: &Request,
+        filters: &[Filter],
+        wanted: impl Fn(&T) -> bool,
+    ) -> Result<Page<'a, T>, ApiError> {
         let selected = |row: &&T| wanted(row) && filters.iter().all(|filter| filter.selects(*row));
         let is_listed = |row: &&T| row.is_listed(self.time_of(row.id()));
         let find = |id: &str| table.get_at(id, self.time_of(id)).filter(is_listed);

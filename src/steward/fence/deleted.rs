@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Fence, force_delete, retry_on_conflict};
+use super::{Fence, Shared, force_delete, retry_on_conflict};
 use crate::{
     model::{Error, InstanceId, InstanceState, Kind, Result, listed},
     orchestrator::kubernetes::{deleted_nodes::Attachment, events::Notice},
@@ -25,6 +25,7 @@ use crate::{
         Cluster,
         off::{require_off, watch_it_stay_off},
     },
+    telemetry::{LoopHealth, steward_metrics},
 };
 
 /// A scan notices a deletion within seconds. These listings catch what no scan saw.
@@ -45,9 +46,12 @@ pub(super) struct DeletedNodes {
 
 impl DeletedNodes {
     pub async fn keep_listing(&self, cluster: &impl Cluster) -> Infallible {
+        let mut health = LoopHealth::start("deleted-nodes");
         loop {
             let began = Instant::now();
-            let interval = match cluster.deleted_nodes().await {
+            let listing = cluster.deleted_nodes().await;
+            health.end_pass(listing.is_ok());
+            let interval = match listing {
                 Ok(found) => self.record(found),
                 Err(error) => {
                     tracing::warn!(%error, "cannot tell which deleted Nodes still have volumes");
@@ -89,16 +93,16 @@ impl<C: Cluster> Fence<C> {
         &self,
         name: &str,
         attachments: &[Attachment],
-        deleted: &DeletedNodes,
+        shared: &Shared,
     ) -> Result<()> {
         let outcome = self.fence_deleted_node(name, attachments).await;
-        match &outcome {
-            Ok(()) => drop(deleted.by_name.lock().remove(name)),
-            Err(error) if error.kind == Kind::Aborted => deleted.list_again(),
-            Err(why) => {
-                let message = format!("The Node is deleted, but its volumes have not been freed: {why}");
-                self.cluster.report_deleted(name, Notice::warning("NotFenced", message)).await;
-            }
+        if let Some(why) = shared.record_refusal(name, &outcome) {
+            let message = format!("The Node is deleted, but its volumes have not been freed: {why}");
+            self.cluster.report_deleted(name, Notice::warning("NotFenced", message)).await;
+        } else if outcome.is_ok() {
+            shared.deleted.by_name.lock().remove(name);
+        } else {
+            shared.deleted.list_again();
         }
         outcome
     }
@@ -116,9 +120,15 @@ impl<C: Cluster> Fence<C> {
         retry_on_conflict(|| self.delete_orphaned_pods(name, instances, &evidence)).await?;
 
         let outcome = self.show_placeholder(name, instances, &evidence).await;
+        let is_final = states.iter().all(|state| *state == InstanceState::Terminated);
+        if outcome.is_ok() {
+            steward_metrics()
+                .fences_of(if is_final { InstanceState::Terminated } else { InstanceState::Stopped })
+                .inc();
+        }
         // A stopped instance could come back and use a VolumeAttachment that has not changed, so no
         // precondition could make its deletion safe.
-        if states.iter().any(|state| *state != InstanceState::Terminated) {
+        if !is_final {
             return outcome;
         }
         match &outcome {

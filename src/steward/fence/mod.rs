@@ -12,8 +12,14 @@ mod deleted;
 mod heartbeats;
 mod taint;
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
 
+use parking_lot::Mutex;
 use tokio::{
     sync::Semaphore,
     task::{AbortHandle, JoinSet},
@@ -27,8 +33,9 @@ use self::{
 use super::cluster::Cluster;
 use crate::{
     ec2::Ec2,
-    model::{Kind, Result, listed},
+    model::{Error, Kind, Result, listed},
     orchestrator::kubernetes::fencing::Pod,
+    telemetry::{LoopHealth, steward_metrics},
 };
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(3);
@@ -52,6 +59,8 @@ pub struct Fence<C> {
 struct Shared {
     deleted: DeletedNodes,
     first_reads: Semaphore,
+    /// The nodes whose latest check ended in a `NotFenced` warning.
+    refused: Mutex<BTreeSet<String>>,
 }
 
 /// The check of a deleted Node does not wait for the end of one that began before the deletion.
@@ -74,6 +83,7 @@ impl<C: Cluster> Fence<C> {
         let shared = Arc::new(Shared {
             deleted: DeletedNodes::default(),
             first_reads: Semaphore::new(MOST_FIRST_READS),
+            refused: Mutex::default(),
         });
         tokio::select! {
             biased;
@@ -84,22 +94,30 @@ impl<C: Cluster> Fence<C> {
 
     async fn keep_scanning(&self, shared: &Arc<Shared>) -> Infallible {
         let (mut heartbeats, mut checks) = (Heartbeats::default(), Checks::default());
+        let (mut health, mut refused) = (LoopHealth::start("fence"), steward_metrics().unfenced_nodes());
         loop {
             checks.forget_finished();
             for (name, attachments) in shared.deleted.latest() {
                 let (this, shared) = (self.clone(), shared.clone());
                 checks.start(Subject::DeletedNode(name.clone()), async move {
-                    this.check_deleted_node(&name, &attachments, &shared.deleted).await
+                    this.check_deleted_node(&name, &attachments, &shared).await
                 });
             }
             let due = self.scan(&mut heartbeats, &shared.deleted).await.inspect_err(|error| {
                 tracing::warn!(%error, "cannot tell which nodes have stopped renewing their Leases");
             });
+            let is_scanned = due.is_ok();
             for (name, pulse) in due.unwrap_or_default() {
                 let (this, shared) = (self.clone(), shared.clone());
                 checks.start(Subject::Node(name.clone()), async move {
                     this.check_node(&name, pulse, &shared).await
                 });
+            }
+            health.end_pass(is_scanned);
+            if is_scanned {
+                let mut names = shared.refused.lock();
+                names.retain(|name| checks.is_checking(name));
+                refused.replace(names.iter().map(|name| (vec![("node_name", name.clone())], 1)));
             }
             tokio::select! {
                 biased;
@@ -130,7 +148,26 @@ impl<C: Cluster> Fence<C> {
     }
 }
 
+impl Shared {
+    /// Returns the reason to warn about, if `outcome` is a refusal. `Aborted` means only that something changed
+    /// during the check, and the next check reads everything again.
+    fn record_refusal<'a>(&self, name: &str, outcome: &'a Result<()>) -> Option<&'a Error> {
+        let why = outcome.as_ref().err().filter(|error| error.kind != Kind::Aborted);
+        match why {
+            Some(_) => self.refused.lock().insert(name.to_owned()),
+            None => self.refused.lock().remove(name),
+        };
+        why
+    }
+}
+
 impl Checks {
+    fn is_checking(&self, name: &str) -> bool {
+        [Subject::Node, Subject::DeletedNode]
+            .iter()
+            .any(|kind| self.running.contains_key(&kind(name.to_owned())))
+    }
+
     fn forget_finished(&mut self) {
         while self.tasks.try_join_next().is_some() {}
         self.running.retain(|_, check| !check.is_finished());

@@ -12,6 +12,7 @@ use crate::{
         Cluster,
         off::{require_off, watch_it_stay_off},
     },
+    telemetry::steward_metrics,
 };
 
 impl<C: Cluster> Fence<C> {
@@ -23,24 +24,25 @@ impl<C: Cluster> Fence<C> {
             shared.deleted.list_again();
             return Ok(());
         };
-        let (outcome, reason, summary) = match pulse {
-            // One missed renewal is common, and is not worth a warning.
-            Pulse::Late => return self.fence(&node).await,
-            Pulse::Overdue => (
-                self.fence(&node).await,
-                "NotFenced",
-                "The node has stopped renewing its Lease, but its pods have not been deleted",
-            ),
-            Pulse::Regular => (
-                self.unfence(&node).await,
-                "StillFenced",
-                "The node is renewing its Lease again, but keeps its out-of-service taint",
-            ),
-        };
-        // `Aborted` means only that something changed during the check. That needs no Event, because the next
-        // check reads everything again.
-        if let Some(why) = outcome.as_ref().err().filter(|error| error.kind != Kind::Aborted) {
-            self.cluster.report(&node, Notice::warning(reason, format!("{summary}: {why}"))).await;
+        if pulse == Pulse::Regular {
+            shared.refused.lock().remove(name);
+            let outcome = self.unfence(&node).await;
+            if let Some(why) = outcome.as_ref().err().filter(|error| error.kind != Kind::Aborted) {
+                let message = format!(
+                    "The node is renewing its Lease again, but keeps its out-of-service taint: {why}"
+                );
+                self.cluster.report(&node, Notice::warning("StillFenced", message)).await;
+            }
+            return outcome;
+        }
+        let outcome = self.fence(&node).await;
+        // One missed renewal is common, and is not worth a warning.
+        if pulse == Pulse::Overdue
+            && let Some(why) = shared.record_refusal(name, &outcome)
+        {
+            let message =
+                format!("The node has stopped renewing its Lease, but its pods have not been deleted: {why}");
+            self.cluster.report(&node, Notice::warning("NotFenced", message)).await;
         }
         outcome
     }
@@ -74,6 +76,7 @@ impl<C: Cluster> Fence<C> {
         let (node, state) = self.check_again(before, instance).await?;
         if node.taint == Taint::None {
             self.cluster.set_fenced(&node, true).await?;
+            steward_metrics().fences_of(state).inc();
             let message = format!("{instance} is {state}, so the node is tainted {OUT_OF_SERVICE}");
             self.cluster.report(&node, Notice::normal("Fenced", message)).await;
         }

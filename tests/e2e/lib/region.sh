@@ -21,10 +21,10 @@ share_metadata() {
 SPARES=12
 
 region_start() {
-  local n letters zones
-  zones=$(IFS=, && echo "${ZONES[*]}")
-  letters=$zones
-  for _ in $(seq "$SPARES"); do letters+=,$zones; done
+  local n letters one_each
+  one_each=$(IFS=, && echo "${ZONES[*]}")
+  letters=$one_each
+  for _ in $(seq "$SPARES"); do letters+=,$one_each; done
   daemon sandbox zonal-csi sandbox --dir "$RIG/region" --node-zones "$letters" --no-driver --read-lag 1s \
     --policy "$REPO/deploy/iam-policy.json"
   eventually test -s "$RIG/region/env" -a -s "$RIG/region/nodes/${#ZONES[@]}/env"

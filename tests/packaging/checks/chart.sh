@@ -95,9 +95,30 @@ another_driver_name_replaces_ours_everywhere() {
 }
 
 each_alert_fires_on_its_trouble_and_not_on_a_blip() {
-  promtool test rules "$REPO/tests/packaging/alerts.yaml"
-  prints 3 rendered '.[] | select(.kind == "PrometheusRule").spec.groups[0].rules | length' \
-    --values "$REPO/tests/packaging/every-option.yaml"
+  local groups='.[] | select(.kind == "PrometheusRule").spec.groups | map("\(.name) \(.rules | length)") | join(", ")'
+  promtool test rules "$REPO"/tests/packaging/{,steward-}alerts.yaml
+  prints 'zonal-csi 4, zonal-csi-steward 6' rendered "$groups" --values "$REPO/tests/packaging/every-option.yaml"
+  prints 'zonal-csi 4' rendered "$groups" --values "$REPO/tests/packaging/every-option.yaml" --set steward.enabled=false
+}
+
+each_alert_links_to_a_heading_of_the_troubleshooting_page() {
+  local link
+  sed -n 's/^## //p' "$REPO/docs/troubleshooting.md" | tr '[:upper:] ' '[:lower:]-' | tr -d "\"'." |
+    sed 's|^|docs/troubleshooting.md#|' >"$WORK/links"
+  rendered '.[] | select(.kind == "PrometheusRule").spec.groups[].rules[].annotations.runbook' \
+    --values "$REPO/tests/packaging/every-option.yaml" >"$WORK/runbooks"
+  while read -r link; do
+    grep -qxF "$link" "$WORK/links" || fail "an alert links to $link"
+  done <"$WORK/runbooks"
+}
+
+each_port_that_is_scraped_is_served() {
+  local options=(--values "$REPO/tests/packaging/every-option.yaml")
+  prints 'metrics steward-metrics metrics' rendered \
+    '[.[] | select(.kind == "ServiceMonitor").spec.endpoints[].port] | join(" ")' "${options[@]}"
+  prints '3301 3302 3303' rendered '[.[] | select(.kind == "Service").spec.ports[].port] | sort | join(" ")' "${options[@]}"
+  prints '3301 3302 3303' rendered \
+    '[container("controller", "node", "steward").args[] | capture("^--http-endpoint=:(?<port>.*)").port] | join(" ")' "${options[@]}"
 }
 
 the_driver_accepts_every_flag_that_the_chart_can_pass() {
@@ -124,4 +145,6 @@ check the_steward_and_its_permissions_go_together
 check an_older_cluster_gets_no_object_that_it_lacks_the_api_for
 check another_driver_name_replaces_ours_everywhere
 check each_alert_fires_on_its_trouble_and_not_on_a_blip
+check each_alert_links_to_a_heading_of_the_troubleshooting_page
+check each_port_that_is_scraped_is_served
 check the_driver_accepts_every_flag_that_the_chart_can_pass

@@ -1,0 +1,50 @@
+groups:
+  - name: zonal-csi-steward
+    rules:
+      - alert: ZonalCsiStewardAbsent
+        expr: absent(zonal_csi_steward_leader > 0)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No steward has been the leader for 5 minutes."
+          description: "Without one, the pods of a dead node keep waiting for their volumes."
+          runbook: docs/troubleshooting.md#no-controller-or-steward-is-running
+      - alert: ZonalCsiStewardLoopFailing
+        expr: time() - max by (loop) (zonal_csi_steward_loop_last_success_timestamp_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The steward's {{ $labels.loop }} loop keeps failing."
+          description: "The leading steward's log gives the cause."
+          runbook: docs/troubleshooting.md#one-of-the-stewards-loops-fails
+      - alert: ZonalCsiNodeNotFenced
+        expr: max by (node_name) (zonal_csi_steward_node_not_fenced) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node_name }} has been silent for 5 minutes, and keeps its volumes."
+          description: "Run `kubectl get events -n default --field-selector involvedObject.name={{ $labels.node_name }}`."
+          runbook: docs/troubleshooting.md#multi-attach-error-for-volume
+      - alert: ZonalCsiMoveStuck
+        expr: max(avg_over_time(zonal_csi_steward_moving_volumes{state="waiting"}[10m])) > 0
+        for: 30m
+        labels: {severity: critical}
+        annotations:
+          summary: "A move that the steward began has kept stopping for 30 minutes."
+          description: "Its volume cannot be used meanwhile. The pod's Events give the cause."
+          runbook: docs/troubleshooting.md#a-move-is-stuck
+      - alert: ZonalCsiMoveFailing
+        expr: sum(increase(zonal_csi_steward_move_attempts_total{outcome="failed"}[20m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The steward has failed more than once to move a pod's volumes."
+          description: "Run `kubectl get events -A --field-selector reason=MoveFailed`."
+          runbook: docs/troubleshooting.md#volumes-do-not-follow-their-pod
+      - alert: ZonalCsiVolumeImpaired
+        expr: max by (claim_namespace, claim, volume_id) (zonal_csi_steward_volume_impaired{status="impaired"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "EC2 reports {{ $labels.volume_id }}, of claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, as impaired."
+          description: "Run `zonal-csi explain --pvc {{ $labels.claim_namespace }}/{{ $labels.claim }}`."
+          runbook: docs/troubleshooting.md#a-volume-is-impaired

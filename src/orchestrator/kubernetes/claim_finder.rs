@@ -1,0 +1,56 @@
+//! Finds the claims that stand for EBS volumes, and records Events on them.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
+use kube::{Api, Client, api::ListParams};
+
+use super::{
+    api::list,
+    events::{Events, Notice},
+    objects,
+};
+use crate::model::{Result, VolumeId};
+
+#[derive(Clone)]
+pub(crate) struct ClaimFinder {
+    pub client: Client,
+    pub events: Events,
+    pub driver: String,
+}
+
+pub(crate) struct FoundClaim {
+    pub namespace: String,
+    pub name: String,
+    uid: Option<String>,
+}
+
+impl ClaimFinder {
+    /// Returns the claim of each of this driver's volumes that `is_wanted`, if it has one.
+    pub async fn of_volumes(
+        &self,
+        is_wanted: impl Fn(&VolumeId) -> bool,
+    ) -> Result<BTreeMap<VolumeId, FoundClaim>> {
+        let entry = |volume: PersistentVolume| {
+            let is_bound = volume.status.as_ref()?.phase.as_deref() == Some("Bound");
+            let is_ours = objects::driver_of(&volume) == Some(&self.driver);
+            let id = objects::ebs_volume(&volume).filter(|id| is_bound && is_ours && is_wanted(id))?;
+            let claim = volume.spec?.claim_ref?;
+            Some((id, FoundClaim { namespace: claim.namespace?, name: claim.name?, uid: claim.uid }))
+        };
+        let volumes = Api::all(self.client.clone());
+        Ok(list("list PersistentVolumes", volumes, ListParams::default(), entry).await?.into_iter().collect())
+    }
+
+    pub async fn report(&self, claim: &FoundClaim, notice: Notice) {
+        let object = ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("PersistentVolumeClaim".to_owned()),
+            namespace: Some(claim.namespace.clone()),
+            name: Some(claim.name.clone()),
+            uid: claim.uid.clone(),
+            ..Default::default()
+        };
+        self.events.publish(&object, notice).await;
+    }
+}

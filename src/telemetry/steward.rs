@@ -1,0 +1,89 @@
+//! The steward's metrics.
+
+use std::sync::LazyLock;
+
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+
+use super::{
+    metrics,
+    table::{Gauges, Labels, Table},
+};
+use crate::model::InstanceState;
+
+#[derive(Default)]
+pub(crate) struct StewardMetrics {
+    leading: Gauge,
+    last_successes: Gauges,
+    fences: Family<Labels, Counter>,
+    unfenced_nodes: Gauges,
+    moves: Gauges,
+    ended_moves: Family<Labels, Counter>,
+    impaired_volumes: Gauges,
+}
+
+/// While this exists, the process is reported as the leader.
+pub(crate) struct Leading;
+
+pub(crate) fn steward_metrics() -> &'static StewardMetrics {
+    static METRICS: LazyLock<StewardMetrics> = LazyLock::new(StewardMetrics::default);
+    &METRICS
+}
+
+impl StewardMetrics {
+    /// Adds these to what `/metrics` serves.
+    pub fn export(&self) {
+        // Prometheus sees no increase in a counter that first appears with a value.
+        for state in [InstanceState::Stopped, InstanceState::Terminated] {
+            self.fences_of(state);
+        }
+        for is_moved in [true, false] {
+            self.moves_ended(is_moved);
+        }
+        let mut registry = metrics().registry.lock();
+        let ours = registry.sub_registry_with_prefix("zonal_csi_steward");
+        ours.register("leader", "Whether this steward leads", self.leading.clone());
+        let help = "When a loop last finished a pass without an error";
+        ours.register("loop_last_success_timestamp_seconds", help, self.last_successes.clone());
+        ours.register("fences", "Nodes that were fenced", self.fences.clone());
+        ours.register("node_not_fenced", "A silent node that keeps its volumes", self.unfenced_nodes.clone());
+        ours.register("moving_volumes", "Volumes whose move is unfinished", self.moves.clone());
+        ours.register("move_attempts", "Attempts to move a pod's volumes", self.ended_moves.clone());
+        ours.register("volume_impaired", "A volume that fails EC2's checks", self.impaired_volumes.clone());
+    }
+
+    pub fn lead(&self) -> Leading {
+        self.leading.inc();
+        Leading
+    }
+
+    pub fn fences_of(&self, state: InstanceState) -> Counter {
+        self.fences.get_or_create_owned(&vec![("instance_state", state.to_string())])
+    }
+
+    pub fn moves_ended(&self, is_moved: bool) -> Counter {
+        let outcome = if is_moved { "moved" } else { "failed" };
+        self.ended_moves.get_or_create_owned(&vec![("outcome", outcome.to_owned())])
+    }
+
+    pub(super) fn last_successes(&self) -> Table {
+        Table::new(&self.last_successes)
+    }
+
+    pub fn unfenced_nodes(&self) -> Table {
+        Table::new(&self.unfenced_nodes)
+    }
+
+    pub fn moving_volumes(&self) -> Table {
+        Table::new(&self.moves)
+    }
+
+    pub fn impaired_volumes(&self) -> Table {
+        Table::new(&self.impaired_volumes)
+    }
+}
+
+impl Drop for Leading {
+    fn drop(&mut self) {
+        steward_metrics().leading.dec();
+    }
+}

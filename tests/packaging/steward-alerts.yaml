@@ -1,0 +1,50 @@
+# For `promtool test rules`. The first cluster has each trouble, and the second only blips.
+rule_files: [../../deploy/chart/steward-alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - series: zonal_csi_steward_leader{pod="a"}
+        values: 0x60
+      - series: zonal_csi_steward_loop_last_success_timestamp_seconds{loop="follow"}
+        values: 60x60
+      - series: zonal_csi_steward_node_not_fenced{node_name="n1"}
+        values: 1x60
+      - series: zonal_csi_steward_moving_volumes{state="waiting"}
+        values: 1x20 0 0 1x20 0 0 1x20
+      - series: zonal_csi_steward_move_attempts_total{outcome="failed"}
+        values: 0 1x15 2x15 3x15 4x15
+      - series: zonal_csi_steward_volume_impaired{claim_namespace="shop", claim="data", volume_id="vol-1", status="impaired"}
+        values: 1x60
+    promql_expr_test:
+      - expr: count by (alertname, loop, node_name, claim) (ALERTS{alertstate="firing"})
+        eval_time: 50m
+        exp_samples:
+          - {value: 1, labels: '{alertname="ZonalCsiStewardAbsent"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiStewardLoopFailing", loop="follow"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiNodeNotFenced", node_name="n1"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiMoveStuck"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiMoveFailing"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiVolumeImpaired", claim="data"}'}
+  - interval: 1m
+    input_series:
+      - series: zonal_csi_steward_leader{pod="a"}
+        values: 1x20 0x40
+      - series: zonal_csi_steward_leader{pod="b"}
+        values: 0x22 1x38
+      # A new leader reports 0 until its first pass ends.
+      - series: zonal_csi_steward_loop_last_success_timestamp_seconds{loop="follow"}
+        values: 0+60x20 0 0 1380+60x37
+      - series: zonal_csi_steward_node_not_fenced{node_name="n1"}
+        values: _x10 1 1 1 stale
+      - series: zonal_csi_steward_moving_volumes{state="waiting"}
+        values: 0x5 1 1 0x53
+      - series: zonal_csi_steward_moving_volumes{state="running"}
+        values: 2x60
+      - series: zonal_csi_steward_move_attempts_total{outcome="failed"}
+        values: 0x5 1x55
+      - series: zonal_csi_steward_volume_impaired{claim_namespace="shop", claim="data", volume_id="vol-1", status="warning"}
+        values: 1x60
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
+        eval_time: 60m
+        exp_samples: []
