@@ -21,6 +21,8 @@ pub(crate) enum Refusal {
     /// The instance has as many volumes as it can take.
     InstanceFull,
     DeviceNameTaken,
+    /// The volume is not in the instance's zone.
+    OtherZone,
     /// The KMS key cannot be used.
     Key,
     /// The client token made a volume that has since been deleted.
@@ -70,6 +72,7 @@ impl Failure {
                 is_unattached: ["available", "creating", "deleting", "deleted"].iter().any(|s| self.says(s)),
             },
             "AttachmentLimitExceeded" => InstanceFull,
+            "InvalidVolume.ZoneMismatch" => OtherZone,
             "InvalidDevice.InUse" => DeviceNameTaken,
             "InvalidParameterValue" if self.says("already in use") => DeviceNameTaken,
             "IdempotentParameterMismatch" if self.says("deleted") => TokenSpent,

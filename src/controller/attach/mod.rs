@@ -2,7 +2,7 @@
 
 mod decide;
 
-use std::{sync::Arc, time::Duration};
+use std::{mem::take, sync::Arc, time::Duration};
 
 pub use decide::Publish;
 use tokio::time::Instant;
@@ -22,6 +22,7 @@ const UNKNOWN_ATTEMPTS: u32 = 3;
 /// With their pauses, these take about as long as a call may wait.
 const IN_USE_ATTEMPTS: u32 = 18;
 const DROPPED_ATTEMPTS: u32 = 2;
+const ZONE_ATTEMPTS: u32 = 3;
 const REFUSED_NAMES: u32 = 32;
 /// DescribeVolumeStatus cannot be merged with other reads, and its answer changes slowly.
 const INITIALIZATION_GAP: Duration = Duration::from_secs(2);
@@ -73,6 +74,7 @@ impl Controller {
             made: None,
             name: None,
             is_under_way: false,
+            is_in_other_zone: false,
             retries: Retries::default(),
         };
         let result = attach.run(volume).await;
@@ -111,6 +113,8 @@ struct Attach<'a> {
     /// The volume may be attaching, so every error must be UNAVAILABLE: another code would tell the caller
     /// that nothing happened.
     is_under_way: bool,
+    /// EC2 has said that this Multi-AZ volume is active elsewhere, whatever the last read showed.
+    is_in_other_zone: bool,
     retries: Retries,
 }
 
@@ -120,6 +124,7 @@ struct Retries {
     names: u32,
     dropped: u32,
     in_use: u32,
+    zone: u32,
 }
 
 enum Seen {
@@ -131,7 +136,7 @@ impl<'a> Attach<'a> {
     async fn run(&mut self, mut volume: Volume) -> Result<PublishContext> {
         loop {
             admit(self.request, &volume, &self.instance)?;
-            if volume.location.zone != self.instance.location.zone {
+            if take(&mut self.is_in_other_zone) || volume.location.zone != self.instance.location.zone {
                 volume = self.controller.fail_over(&volume.id, &self.instance.location.zone).await?;
             }
             if let Some(end) = self.late.may_detach_until().filter(|end| *end > self.since) {
@@ -142,6 +147,9 @@ impl<'a> Attach<'a> {
                 continue;
             }
             self.ask(&volume).await?;
+            if self.is_in_other_zone {
+                continue;
+            }
             match self.watch().await? {
                 Seen::Attached(volume, attachment) => return self.finish(&volume, attachment).await,
                 Seen::Free(latest) => volume = latest,
@@ -200,6 +208,16 @@ impl<'a> Attach<'a> {
                 }
                 Some(Refusal::DeviceNameTaken) => {
                     return Err(Error::from(failure).with_kind(Kind::Unavailable));
+                }
+                Some(Refusal::OtherZone) if volume.standby_zone.is_some() => {
+                    self.retries.zone += 1;
+                    self.is_in_other_zone = true;
+                    let gives_up = self.retries.zone == ZONE_ATTEMPTS;
+                    return if gives_up {
+                        Err(Error::from(failure).with_kind(Kind::Unavailable))
+                    } else {
+                        Ok(())
+                    };
                 }
                 Some(Refusal::Key) => return Err(dropped(&failure.to_string(), volume)),
                 Some(Refusal::InstanceFull) => return Err(full(&failure.to_string())),

@@ -97,3 +97,21 @@ fn a_snapshot_that_cannot_be_locked_yet_is_no_success() {
         assert!(cloud.snapshot(&made).unwrap().lock.is_some());
     });
 }
+
+#[test]
+fn a_read_from_before_a_failover_does_not_fail_the_attach_in_the_zone_that_it_shows() {
+    simulate(async {
+        let cloud = Cloud::new();
+        let (id, node, driver) = (cloud.free_volume(A), cloud.node(A), cloud.settled_controller().await);
+        let place = |active: &str, standby: &str| {
+            let zones = (active.to_owned(), Some(standby.to_owned()));
+            cloud.edit_volume(&id, |volume| (volume.zone, volume.standby_zone) = zones).unwrap();
+        };
+        place(A, "us-east-1b");
+        sleep(seconds(60)).await;
+        place("us-east-1b", A);
+        cloud.inject(Fault::stale("DescribeVolumes", seconds(5)).times(1));
+        driver.publish(&id, &node).await.unwrap();
+        assert!(cloud.is_attached(&id, &node));
+    });
+}

@@ -196,6 +196,10 @@ fn no_acknowledged_write_is_lost_to_a_fence_and_the_pod_always_gets_away() {
         let story = async {
             futures::join!(outages, storm);
             scene.stage(None, None);
+            let is_registered = |node: &Node| node.object == Object::Registered;
+            scene
+                .until("registered again", |world| world.nodes.iter().all(is_registered).then_some(()))
+                .await;
             let end = scene.cluster.pick(&[InstanceState::Stopped, InstanceState::Terminated]);
             // A stopped Spot instance may be hibernated, so nothing may take its volume.
             let is_spot = scene.cluster.faults.has(Named::Spot);
