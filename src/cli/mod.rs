@@ -63,12 +63,12 @@ enum Command {
         #[command(flatten)]
         node: node::NodeArgs,
     },
-    /// Get Kubernetes pods running again when a dead node or a volume's zone strands them
+    /// Get workloads running again when a dead node or a volume's zone strands them
     ///
-    /// The steward runs two loops. Fencing taints a node whose instance is stopped or terminated, and deletes
-    /// its pods that use this driver's volumes, so that they can start on another node. Follow moves the
-    /// volumes of a pod that cannot be scheduled in their zone to a zone where it can, if their claims or
-    /// StorageClasses have the annotation zonal.ebs.csi/follow=true.
+    /// Fencing frees the volumes of a Kubernetes node or a Nomad client whose instance is stopped or
+    /// terminated, so that its workloads can start elsewhere. On Kubernetes, follow moves the volumes of a pod
+    /// that cannot be scheduled in their zone to a zone where it can, if their claims or StorageClasses have
+    /// the annotation zonal.ebs.csi/follow=true. The steward also reports impaired volumes.
     ///
     /// Several stewards may run at once. They elect a leader, and only the leader runs the loops.
     Steward(steward::StewardArgs),

@@ -1,8 +1,8 @@
 //! `zonal-csi steward`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{convert::Infallible, path::PathBuf, time::Duration};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use super::{
     aws::AwsArgs,
@@ -13,16 +13,31 @@ use super::{
     signals::termination,
 };
 use crate::{
-    orchestrator::kubernetes::{
-        self, claim_finder::ClaimFinder, election::Election, events::Events, fencing::Fencing,
-        stranded::Stranded,
+    ec2::Ec2,
+    orchestrator::{
+        kubernetes::{
+            self, claim_finder::ClaimFinder, election::Election, events::Events, fencing::Fencing,
+            stranded::Stranded,
+        },
+        leadership::{self, Lock},
+        nomad::{Nomad, NomadCluster, VariableLock},
     },
-    steward::{self, Fence, Follow, VolumeHealth},
+    steward::{self, Fence, Follow, NomadFence, VolumeHealth},
     telemetry,
 };
 
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Orchestrator {
+    Kubernetes,
+    Nomad,
+}
+
 #[derive(Args, Debug)]
 pub struct StewardArgs {
+    /// The orchestrator to look after; Nomad is reached through the NOMAD_* variables
+    #[arg(long, value_enum, default_value = "kubernetes", value_name = "NAME")]
+    orchestrator: Orchestrator,
+
     /// The name of the plugin whose volumes the steward handles
     #[arg(long, default_value = DEFAULT_DRIVER_NAME, value_parser = driver_name, value_name = "NAME")]
     driver_name: String,
@@ -60,6 +75,10 @@ pub struct StewardArgs {
     #[arg(long, default_value_t = 2, value_name = "COUNT")]
     max_moves: usize,
 
+    /// The sum of the Nomad servers' min_heartbeat_ttl and heartbeat_grace, or less
+    #[arg(long, default_value = "20s", value_parser = duration, value_name = "DURATION")]
+    nomad_heartbeat_timeout: Duration,
+
     #[command(flatten)]
     aws: AwsArgs,
 
@@ -70,38 +89,77 @@ pub struct StewardArgs {
 pub async fn run(args: StewardArgs) -> anyhow::Result<()> {
     let logging = args.logging.start()?;
     let terminated = termination()?;
+    match args.orchestrator {
+        Orchestrator::Kubernetes => run_on_kubernetes(&args, terminated).await?,
+        Orchestrator::Nomad => run_on_nomad(&args, terminated).await?,
+    }
+    logging.flush().await;
+    Ok(())
+}
+
+async fn run_on_kubernetes(args: &StewardArgs, terminated: impl Future<Output = ()>) -> anyhow::Result<()> {
     let client = kubernetes::client(args.kubeconfig.as_deref()).await?;
-    let ec2 = args.aws.connect_near(zone_of_own_node(args.kubeconfig.as_deref())).await?;
-    if let Some(address) = &args.health_endpoint {
-        telemetry::http::serve_health(address).await?;
-    }
-    if let Some(address) = args.http_endpoint.as_deref().filter(|address| !address.is_empty()) {
-        telemetry::steward_metrics().export();
-        telemetry::http::serve_metrics(address, None).await?;
-    }
-    let events = Events::new(client.clone());
-    let claims =
-        ClaimFinder { client: client.clone(), events: events.clone(), driver: args.driver_name.clone() };
+    let ec2 = args.connect_and_serve().await?;
+    let (events, driver) = (Events::new(client.clone()), &args.driver_name);
+    let claims = ClaimFinder { client: client.clone(), events: events.clone(), driver: driver.clone() };
     let health = VolumeHealth { claims, ec2: ec2.clone() };
     let follow = Follow {
-        cluster: Stranded { client: client.clone(), driver: args.driver_name.clone() },
+        cluster: Stranded { client: client.clone(), driver: driver.clone() },
         events: events.clone(),
         ec2: ec2.clone(),
         after: args.follow_after,
         cooldown: args.follow_cooldown,
         most_at_once: args.max_moves,
     };
-    let fence = Fence { cluster: Fencing::new(client.clone(), events, args.driver_name.clone()), ec2 };
+    let fence = Fence { cluster: Fencing::new(client.clone(), events, driver.clone()), ec2 };
+    let lease = format!("{}-steward", args.lock_prefix());
+    let election = Election::new(client, args.leader_election_namespace.as_deref(), lease, identity());
+    lead_until(terminated, election, || {
+        steward::run_on_kubernetes(fence.clone(), follow.clone(), health.clone())
+    })
+    .await;
+    Ok(())
+}
 
-    let lease = format!("{}-steward", args.driver_name.to_ascii_lowercase().replace('.', "-"));
-    let mut election = Election::new(client, args.leader_election_namespace.as_deref(), lease, identity());
+async fn run_on_nomad(args: &StewardArgs, terminated: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let nomad = Nomad::from_env()?;
+    let ec2 = args.connect_and_serve().await?;
+    let servers = NomadCluster::new(nomad.clone(), args.driver_name.clone());
+    let health = VolumeHealth { claims: servers.clone(), ec2: ec2.clone() };
+    let fence = NomadFence { servers, ec2, heartbeat_timeout: args.nomad_heartbeat_timeout };
+    let lock = VariableLock::new(nomad, format!("zonal-csi/steward/{}", args.lock_prefix()));
+    lead_until(terminated, lock, || steward::run_on_nomad(fence.clone(), health.clone())).await;
+    Ok(())
+}
+
+async fn lead_until<F: Future<Output = Infallible>>(
+    terminated: impl Future<Output = ()>,
+    mut lock: impl Lock,
+    work: impl Fn() -> F,
+) {
     tokio::select! {
-        never = election.lead(|| steward::run(fence.clone(), follow.clone(), health.clone())) => match never {},
+        never = leadership::lead(&mut lock, work) => match never {},
         () = terminated => {}
     }
-    election.resign().await;
-    logging.flush().await;
-    Ok(())
+    leadership::resign(lock).await;
+}
+
+impl StewardArgs {
+    async fn connect_and_serve(&self) -> anyhow::Result<Ec2> {
+        let ec2 = self.aws.connect_near(zone_of_own_node(self.kubeconfig.as_deref())).await?;
+        if let Some(address) = &self.health_endpoint {
+            telemetry::http::serve_health(address).await?;
+        }
+        if let Some(address) = self.http_endpoint.as_deref().filter(|address| !address.is_empty()) {
+            telemetry::steward_metrics().export();
+            telemetry::http::serve_metrics(address, None).await?;
+        }
+        Ok(ec2)
+    }
+
+    fn lock_prefix(&self) -> String {
+        self.driver_name.to_ascii_lowercase().replace('.', "-")
+    }
 }
 
 /// Returns this process's identity in the Lease. The pod's name is for people to read, and the random suffix

@@ -13,7 +13,7 @@ use crate::{
         Controller, CreateSnapshot, Modify, Page, Publish, SnapshotQuery, VolumeSummary, check_sharing,
     },
     model::{
-        CapacityRange, Error, Health, Map, TopologyKeys, Volume, VolumeContext,
+        CapacityRange, Error, Health, Map, NUDGE_VOLUME, TopologyKeys, Volume, VolumeContext,
         parameters::{Attributes, SnapshotParameters, VolumeParameters},
         quoted,
     },
@@ -102,6 +102,10 @@ impl pb::controller_server::Controller for ControllerService {
         request: Request<pb::ValidateVolumeCapabilitiesRequest>,
     ) -> Reply<pb::ValidateVolumeCapabilitiesResponse> {
         let (request, deadline) = open(request);
+        if request.volume_id == NUDGE_VOLUME {
+            let message = "this is the steward's nudge, and has no storage".to_owned();
+            return Ok(Response::new(pb::ValidateVolumeCapabilitiesResponse { confirmed: None, message }));
+        }
         let id = existing_volume(&request.volume_id);
         let capabilities = parse::capabilities(&request.volume_capabilities)?;
         let is_shared = parse::check_use(&capabilities, &VolumeContext::from_map(&request.volume_context)?)?;

@@ -52,7 +52,7 @@ pub fn cordon(claim: &ClaimName, node: &Node) -> String {
 }
 
 /// Returns the command that tells the orchestrator that a node, whose instance is off, no longer uses the
-/// volume.
+/// volume. Nomad has none that works, so there it is the command that finds the steward.
 pub fn release(claim: &ClaimName, node: &Node) -> String {
     match claim {
         ClaimName::Kubernetes { .. } => {
@@ -61,14 +61,7 @@ pub fn release(claim: &ClaimName, node: &Node) -> String {
                 shell_word(&node.id)
             )
         }
-        ClaimName::Nomad { namespace, id } => {
-            format!(
-                "{}nomad volume detach {} {}",
-                in_namespace(namespace),
-                shell_word(id),
-                shell_word(&node.id)
-            )
-        }
+        ClaimName::Nomad { .. } => "nomad job status -namespace zonal-csi zonal-csi-steward".to_owned(),
     }
 }
 

@@ -171,7 +171,10 @@ impl Case<'_> {
                         "The instance is off, so it is safe to taint its node out of service, which frees the volume. \
                          When the instance is back, run the same command with - at the end to remove the taint:"
                     }
-                    ClaimName::Nomad { .. } => "The instance is off, so it is safe to take the volume:",
+                    ClaimName::Nomad { .. } => {
+                        "The instance is off, so the steward has Nomad release the claim, or logs why not. Without a \
+                         steward, Nomad takes about five minutes. See that one is running:"
+                    }
                 };
                 return problem("").fix(advice, advice::release(&usage.claim, node));
             }

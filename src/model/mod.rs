@@ -29,3 +29,6 @@ pub use resources::{
 };
 pub use topology::{Location, Outpost, TopologyKeys};
 pub use volume_type::{Iops, VolumeType};
+
+/// The id of the volume that the steward registers with Nomad for a moment, to make it release lost claims.
+pub(crate) const NUDGE_VOLUME: &str = "zonal-csi-nudge";

@@ -1,16 +1,17 @@
 //! The steward's loops, which get a workload running again when its volume keeps it from starting.
 //!
-//! Each loop has a file or a folder of its own, with a type whose `run` method never returns. `run` in this file
+//! Each loop has a file or a folder of its own, with a type whose `run` method never returns. This file
 //! spawns each loop as a named task, so that a busy loop holds up neither the other loops nor the task
-//! that renews the leader's Lease. To add a loop, pass it to `run` and spawn it there, and have it
+//! that renews the leader's lock. To add a loop, spawn it here, and have it
 //! report each pass to a `LoopHealth`.
 //!
-//! All the tasks are aborted when this process loses the Lease or is told to end, and a loop that panics
+//! All the tasks are aborted when this process loses the lock or is told to end, and a loop that panics
 //! ends the process. A loop's safety must not depend on the election: the loop may be aborted at any
 //! await, and two stewards may run it at once.
 
 mod cluster;
 mod fence;
+mod fence_nomad;
 mod follow;
 mod off;
 mod tasks;
@@ -20,18 +21,36 @@ use std::convert::Infallible;
 
 pub use cluster::Cluster;
 pub use fence::Fence;
+#[doc(hidden)]
+pub use fence_nomad::{NomadFence, Servers};
 pub use follow::Follow;
 use tasks::LoopTasks;
 pub(crate) use volume_health::VolumeHealth;
 
-use crate::telemetry::steward_metrics;
+use crate::{orchestrator::claims::Claims, telemetry::steward_metrics};
 
-/// Runs every loop until this future is dropped.
-pub(crate) async fn run(fence: Fence<impl Cluster>, follow: Follow, health: VolumeHealth) -> Infallible {
+/// Runs every loop that Kubernetes has, until this future is dropped.
+pub(crate) async fn run_on_kubernetes(
+    fence: Fence<impl Cluster>,
+    follow: Follow,
+    health: VolumeHealth<impl Claims>,
+) -> Infallible {
     let _leading = steward_metrics().lead();
     let mut tasks = LoopTasks::default();
     tasks.spawn("fence", async move { fence.run().await });
     tasks.spawn("follow", async move { follow.run().await });
+    tasks.spawn("volume-health", async move { health.run().await });
+    tasks.supervise().await
+}
+
+/// Runs every loop that Nomad has, until this future is dropped.
+pub(crate) async fn run_on_nomad(
+    fence: NomadFence<impl Servers>,
+    health: VolumeHealth<impl Claims>,
+) -> Infallible {
+    let _leading = steward_metrics().lead();
+    let mut tasks = LoopTasks::default();
+    tasks.spawn("fence", async move { fence.run().await });
     tasks.spawn("volume-health", async move { health.run().await });
     tasks.supervise().await
 }

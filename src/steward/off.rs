@@ -38,10 +38,7 @@ pub(super) async fn require_off(ec2: &Ec2, id: &InstanceId) -> Result<Reading<In
              --instance-ids {id}"
         ),
         Some(state) => format!("{id} is {state}, and may still be writing; it is fenced once it is off"),
-        None => format!(
-            "EC2 does not list {id}, which may be in another account or region; if it is gone for good, \
-             Kubernetes frees its volumes about seven minutes after the Node is deleted"
-        ),
+        None => format!("EC2 does not list {id}, which may be in another account or region"),
     };
     Err(Error::precondition(why_not))
 }

@@ -7,9 +7,9 @@ use tokio::time::sleep;
 use crate::{
     ec2::Ec2,
     model::{Result, VolumeId},
-    orchestrator::kubernetes::{
-        claim_finder::{ClaimFinder, FoundClaim},
-        events::Notice,
+    orchestrator::{
+        claims::{Claim, Claims},
+        kubernetes::events::Notice,
     },
     telemetry::{LoopHealth, Table, steward_metrics},
 };
@@ -17,12 +17,12 @@ use crate::{
 const SCAN_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub(crate) struct VolumeHealth {
-    pub claims: ClaimFinder,
+pub(crate) struct VolumeHealth<C> {
+    pub claims: C,
     pub ec2: Ec2,
 }
 
-impl VolumeHealth {
+impl<C: Claims> VolumeHealth<C> {
     pub async fn run(&self) -> Infallible {
         let (mut health, mut table) =
             (LoopHealth::start("volume-health"), steward_metrics().impaired_volumes());
@@ -40,7 +40,7 @@ impl VolumeHealth {
     /// A scan that fails changes nothing, because an error is no sign that a volume has recovered.
     async fn scan(
         &self,
-        reported: &mut BTreeMap<VolumeId, FoundClaim>,
+        reported: &mut BTreeMap<VolumeId, Claim>,
         table: &mut Table,
         health: &LoopHealth,
     ) -> Result<()> {
@@ -60,8 +60,7 @@ impl VolumeHealth {
             (labels, 1)
         }));
         for (claim, status) in impaired() {
-            let message =
-                format!("{status}; run: zonal-csi explain --pvc {}/{}", claim.namespace, claim.name);
+            let message = format!("{status}; run: zonal-csi explain {}", status.volume);
             self.claims.report(claim, Notice::warning("VolumeImpaired", message)).await;
             health.advance();
         }

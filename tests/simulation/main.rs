@@ -10,6 +10,7 @@ mod faults;
 mod fences;
 mod late_writes;
 mod moves;
+mod nomad_fences;
 mod process;
 mod promises;
 mod seeds;

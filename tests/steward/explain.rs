@@ -266,11 +266,25 @@ async fn a_nomad_volume_is_explained_in_nomads_commands() {
         .route("/v1/node/4f1c", reply(client));
     let mut terminal = Terminal::with_nomad(&world, nomad).await;
     let commands = [
-        "NOMAD_NAMESPACE=shop nomad volume detach 'db[0]' 4f1c",
+        "nomad job status -namespace zonal-csi zonal-csi-steward",
         "NOMAD_NAMESPACE=shop zonal-csi move --nomad-volume 'db[0]' --to ZONE",
     ];
     let expected = blocked("held zone-without-nodes", &commands);
     assert_eq!(verdict(&terminal, &format!("explain {volume}")).await, expected);
     terminal.variables.insert("NOMAD_NAMESPACE".into(), "shop".into());
     assert_eq!(verdict(&terminal, "explain --nomad-volume db[0]").await, expected);
+}
+
+#[tokio::test]
+async fn nomad_is_reached_through_a_proxy_that_wants_a_password() {
+    let volumes = async |headers: axum::http::HeaderMap| {
+        // This is "me:pa:ss" in Base64.
+        let is_known = headers.get("authorization").is_some_and(|value| value == "Basic bWU6cGE6c3M=");
+        is_known.then(|| Json(json!([]))).ok_or(axum::http::StatusCode::UNAUTHORIZED)
+    };
+    let mut terminal =
+        Terminal::with_nomad(&World::new(), Router::new().route("/v1/volumes", get(volumes))).await;
+    assert_eq!(terminal.run("volumes").await.code, 1);
+    terminal.variables.insert("NOMAD_HTTP_AUTH".into(), "me:pa:ss".into());
+    assert_eq!(terminal.run("volumes").await.code, 0);
 }

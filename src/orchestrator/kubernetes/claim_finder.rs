@@ -10,7 +10,10 @@ use super::{
     events::{Events, Notice},
     objects,
 };
-use crate::model::{Result, VolumeId};
+use crate::{
+    model::{Result, VolumeId},
+    orchestrator::claims::{Claim, Claims},
+};
 
 #[derive(Clone)]
 pub(crate) struct ClaimFinder {
@@ -19,30 +22,23 @@ pub(crate) struct ClaimFinder {
     pub driver: String,
 }
 
-pub(crate) struct FoundClaim {
-    pub namespace: String,
-    pub name: String,
-    uid: Option<String>,
-}
-
-impl ClaimFinder {
-    /// Returns the claim of each of this driver's volumes that `is_wanted`, if it has one.
-    pub async fn of_volumes(
+impl Claims for ClaimFinder {
+    async fn of_volumes(
         &self,
-        is_wanted: impl Fn(&VolumeId) -> bool,
-    ) -> Result<BTreeMap<VolumeId, FoundClaim>> {
+        is_wanted: impl Fn(&VolumeId) -> bool + Send + Sync,
+    ) -> Result<BTreeMap<VolumeId, Claim>> {
         let entry = |volume: PersistentVolume| {
             let is_bound = volume.status.as_ref()?.phase.as_deref() == Some("Bound");
             let is_ours = objects::driver_of(&volume) == Some(&self.driver);
             let id = objects::ebs_volume(&volume).filter(|id| is_bound && is_ours && is_wanted(id))?;
             let claim = volume.spec?.claim_ref?;
-            Some((id, FoundClaim { namespace: claim.namespace?, name: claim.name?, uid: claim.uid }))
+            Some((id, Claim { namespace: claim.namespace?, name: claim.name?, uid: claim.uid }))
         };
         let volumes = Api::all(self.client.clone());
         Ok(list("list PersistentVolumes", volumes, ListParams::default(), entry).await?.into_iter().collect())
     }
 
-    pub async fn report(&self, claim: &FoundClaim, notice: Notice) {
+    async fn report(&self, claim: &Claim, notice: Notice) {
         let object = ObjectReference {
             api_version: Some("v1".to_owned()),
             kind: Some("PersistentVolumeClaim".to_owned()),

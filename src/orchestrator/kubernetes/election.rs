@@ -12,15 +12,15 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, PostParams},
 };
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::Instant;
 
 use super::api::call;
-use crate::model::{Kind, Result};
+use crate::{
+    model::Result,
+    orchestrator::leadership::{self, Lock},
+};
 
 const LEASE_SECONDS: u8 = 15;
-/// A leader that cannot renew stops after this long, which is before another may start.
-const RENEW_WITHIN: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_secs(2);
 
 pub struct Election {
     api: Api<Lease>,
@@ -40,78 +40,12 @@ impl Election {
     /// Runs `work` whenever this process is the leader. Drops it as soon as another process holds the Lease,
     /// or the Lease has not been renewed in time.
     pub async fn lead<F: Future<Output = Infallible>>(&mut self, work: impl Fn() -> F) -> Infallible {
-        loop {
-            let acquired = self.acquire().await;
-            tracing::info!(lease = self.name, identity = self.identity, "leading");
-            tokio::select! {
-                biased;
-                () = self.keep_renewing(acquired) => tracing::warn!(lease = self.name, "no longer leading"),
-                never = work() => return never,
-            }
-        }
+        leadership::lead(self, work).await
     }
 
     /// Lets the next leader start at once. If this fails, the Lease still expires.
     pub async fn resign(self) {
-        let release = async {
-            let Some(mut lease) = call("get the Lease", self.api.get_opt(&self.name)).await? else {
-                return Ok(());
-            };
-            if let Some(spec) = lease.spec.as_mut().filter(|spec| self.is_holder(spec)) {
-                spec.holder_identity = None;
-                call("release the Lease", self.api.replace(&self.name, &PostParams::default(), &lease))
-                    .await?;
-            }
-            Result::<()>::Ok(())
-        };
-        if let Ok(Err(error)) = timeout(RETRY, release).await {
-            tracing::warn!(lease = self.name, %error);
-        }
-    }
-
-    /// Waits until this process holds the Lease. Returns a time just before the write that acquired it.
-    async fn acquire(&mut self) -> Instant {
-        loop {
-            let sent = Instant::now();
-            match self.try_acquire_or_renew().await {
-                Ok(true) => return sent,
-                Err(error) if error.kind != Kind::Aborted => tracing::warn!(lease = self.name, %error),
-                _ => {}
-            }
-            sleep(RETRY).await;
-        }
-    }
-
-    async fn keep_renewing(&mut self, mut renewed: Instant) {
-        loop {
-            let deadline = renewed + RENEW_WITHIN;
-            let renew = async {
-                sleep(RETRY).await;
-                (Instant::now(), self.try_acquire_or_renew().await)
-            };
-            match timeout_at(deadline, renew).await {
-                Ok((sent, Ok(true))) => renewed = sent,
-                Ok((_, Err(error))) => tracing::warn!(lease = self.name, %error),
-                Ok((_, Ok(false))) | Err(_) => return,
-            }
-        }
-    }
-
-    /// Takes or renews the Lease, unless another process holds it. If two try at once, the resource version
-    /// lets only one succeed.
-    async fn try_acquire_or_renew(&mut self) -> Result<bool> {
-        let options = PostParams::default();
-        let Some(mut lease) = call("get the Lease", self.api.get_opt(&self.name)).await? else {
-            let metadata = ObjectMeta { name: Some(self.name.clone()), ..Default::default() };
-            let lease = Lease { metadata, spec: Some(self.renewal(LeaseSpec::default())) };
-            return call("create the Lease", self.api.create(&options, &lease)).await.map(|_| true);
-        };
-        let spec = lease.spec.take().unwrap_or_default();
-        if !self.is_holder(&spec) && !self.is_free(&spec) {
-            return Ok(false);
-        }
-        lease.spec = Some(self.renewal(spec));
-        call("update the Lease", self.api.replace(&self.name, &options, &lease)).await.map(|_| true)
+        leadership::resign(self).await;
     }
 
     fn is_holder(&self, spec: &LeaseSpec) -> bool {
@@ -135,5 +69,38 @@ impl Election {
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
         spec
+    }
+}
+
+impl Lock for Election {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// If two processes try at once, the resource version lets only one succeed.
+    async fn hold(&mut self) -> Result<bool> {
+        let options = PostParams::default();
+        let Some(mut lease) = call("get the Lease", self.api.get_opt(&self.name)).await? else {
+            let metadata = ObjectMeta { name: Some(self.name.clone()), ..Default::default() };
+            let lease = Lease { metadata, spec: Some(self.renewal(LeaseSpec::default())) };
+            return call("create the Lease", self.api.create(&options, &lease)).await.map(|_| true);
+        };
+        let spec = lease.spec.take().unwrap_or_default();
+        if !self.is_holder(&spec) && !self.is_free(&spec) {
+            return Ok(false);
+        }
+        lease.spec = Some(self.renewal(spec));
+        call("update the Lease", self.api.replace(&self.name, &options, &lease)).await.map(|_| true)
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        let Some(mut lease) = call("get the Lease", self.api.get_opt(&self.name)).await? else {
+            return Ok(());
+        };
+        if let Some(spec) = lease.spec.as_mut().filter(|spec| self.is_holder(spec)) {
+            spec.holder_identity = None;
+            call("release the Lease", self.api.replace(&self.name, &PostParams::default(), &lease)).await?;
+        }
+        Ok(())
     }
 }

@@ -37,6 +37,14 @@ impl Notice {
     pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
         Self { is_warning: true, reason, message: message.into() }
     }
+
+    pub(crate) fn log(&self, object: &str) {
+        if self.is_warning {
+            tracing::warn!(object, reason = self.reason, "{}", self.message);
+        } else {
+            tracing::info!(object, reason = self.reason, "{}", self.message);
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -59,11 +67,7 @@ impl Events {
             return;
         }
         let name = object.name.as_deref().unwrap_or_default();
-        if notice.is_warning {
-            tracing::warn!(object = name, reason = notice.reason, "{}", notice.message);
-        } else {
-            tracing::info!(object = name, reason = notice.reason, "{}", notice.message);
-        }
+        notice.log(name);
         let now = Some(Time(Timestamp::now()));
         let event = Event {
             metadata: ObjectMeta { generate_name: Some(format!("{COMPONENT}-")), ..Default::default() },

@@ -1,20 +1,19 @@
 //! The connection to Nomad, set up from the variables that the `nomad` command reads.
 
-use std::{error::Error as _, fs, time::Duration};
+use std::{error::Error as _, time::Duration};
 
 use reqwest::{
-    Certificate, ClientBuilder, Identity, Method, RequestBuilder, StatusCode, Url,
+    Method, RequestBuilder, StatusCode, Url,
     header::{HeaderMap, HeaderValue},
     redirect,
 };
 use serde::de::DeserializeOwned;
 
+use super::tls::with_tls;
 use crate::model::{Error, Kind, Result, quoted};
 
 const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4646";
 const TIMEOUT: Duration = Duration::from_secs(15);
-
-type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// A connection to Nomad's API, for one namespace.
 #[derive(Clone)]
@@ -22,11 +21,12 @@ pub struct Nomad {
     http: reqwest::Client,
     /// The agent's address, with the namespace and the region as its query.
     base: Url,
+    /// The user and the password for a proxy in front of the agent.
+    basic_auth: Option<String>,
 }
 
 impl Nomad {
-    /// From `NOMAD_ADDR`, `NOMAD_TOKEN`, `NOMAD_NAMESPACE`, `NOMAD_REGION`, `NOMAD_CACERT`,
-    /// `NOMAD_CLIENT_CERT` and `NOMAD_CLIENT_KEY`.
+    /// From the `NOMAD_*` variables, which `docs/commands.md` lists.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(|name| std::env::var(name).ok())
     }
@@ -59,15 +59,26 @@ impl Nomad {
             builder = builder.default_headers(headers);
         }
         // Plain HTTP must work on a machine that has no root certificates.
-        let builder =
-            if base.scheme() == "https" { with_tls(builder, &variable)? } else { builder.tls_certs_only([]) };
+        let builder = if base.scheme() == "https" {
+            with_tls(builder, &mut base, &variable)?
+        } else {
+            builder.tls_certs_only([])
+        };
         let http = builder.build().map_err(|error| {
             Error::invalid(format!(
                 "cannot set up a client for Nomad ({}); check NOMAD_CACERT",
                 causes(error)
             ))
         })?;
-        Ok(Self { http, base })
+        Ok(Self { http, base, basic_auth: variable("NOMAD_HTTP_AUTH") })
+    }
+
+    /// The same connection, for another namespace. `*` stands for all of them.
+    pub(super) fn in_namespace(&self, namespace: &str) -> Self {
+        let (mut other, kept) =
+            (self.clone(), self.base.query_pairs().filter(|(name, _)| name != "namespace"));
+        other.base.query_pairs_mut().clear().append_pair("namespace", namespace).extend_pairs(kept);
+        other
     }
 
     /// Builds a request for `/v1/PATH`. Each element of `path` is escaped, so it stays one segment of the
@@ -77,7 +88,11 @@ impl Nomad {
         if let Ok(mut parts) = url.path_segments_mut() {
             parts.pop_if_empty().push("v1").extend(path);
         }
-        self.http.request(method, url)
+        let request = self.http.request(method, url);
+        match self.basic_auth.as_deref().map(|auth| auth.split_once(':').unwrap_or((auth, ""))) {
+            Some((user, password)) => request.basic_auth(user, Some(password)),
+            None => request,
+        }
     }
 
     /// Returns `None` if Nomad answers 404.
@@ -94,6 +109,16 @@ impl Nomad {
     }
 
     pub(super) async fn send(&self, doing: &str, request: RequestBuilder) -> Result<bytes::Bytes> {
+        let changed = || Error::unavailable(format!("could not {doing}: it changed meanwhile; retry"));
+        self.send_unless_conflict(doing, request).await?.ok_or_else(changed)
+    }
+
+    /// Returns `None` if a variable has changed, or another process holds its lock.
+    pub(super) async fn send_unless_conflict(
+        &self,
+        doing: &str,
+        request: RequestBuilder,
+    ) -> Result<Option<bytes::Bytes>> {
         let unanswered = |error| {
             let agent = self.base.origin().ascii_serialization();
             Error::unavailable(format!(
@@ -105,15 +130,13 @@ impl Nomad {
         let status = reply.status();
         let body = reply.bytes().await.map_err(unanswered)?;
         let (kind, advice) = match status {
-            _ if status.is_success() => return Ok(body),
+            _ if status.is_success() => return Ok(Some(body)),
             StatusCode::NOT_FOUND => (Kind::NotFound, ""),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 (Kind::PermissionDenied, "; set NOMAD_TOKEN to a token whose ACL policy allows this")
             }
             // The body holds the variable's current content, which must not reach a log.
-            StatusCode::CONFLICT => {
-                return Err(Error::unavailable(format!("could not {doing}: it changed meanwhile; retry")));
-            }
+            StatusCode::CONFLICT => return Ok(None),
             _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 (Kind::Unavailable, "")
             }
@@ -121,28 +144,6 @@ impl Nomad {
         };
         let said = quoted(String::from_utf8_lossy(&body).trim());
         Err(Error::new(kind, format!("could not {doing}: Nomad answered {} {said}{advice}", status.as_u16())))
-    }
-}
-
-fn with_tls(mut builder: ClientBuilder, variable: Variables) -> Result<ClientBuilder> {
-    let read = |name: &str| {
-        let unreadable =
-            |path: &str, error| Error::invalid(format!("cannot read {name} {}: {error}", quoted(path)));
-        variable(name).map(|path| fs::read(&path).map_err(|error| unreadable(&path, error))).transpose()
-    };
-    if let Some(pem) = read("NOMAD_CACERT")? {
-        let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-        builder = builder
-            .tls_certs_only(roots.ok_or_else(|| Error::invalid("NOMAD_CACERT holds no PEM certificate"))?);
-    }
-    match (read("NOMAD_CLIENT_CERT")?, read("NOMAD_CLIENT_KEY")?) {
-        (None, None) => Ok(builder),
-        (Some(certificate), Some(key)) => Identity::from_pem(&[certificate, key].join(&b'\n'))
-            .map(|identity| builder.identity(identity))
-            .map_err(|_| {
-                Error::invalid("NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY must hold a PEM certificate and key")
-            }),
-        _ => Err(Error::invalid("NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY need each other; set both")),
     }
 }
 

@@ -15,14 +15,22 @@ use crate::{
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Listed {
+pub(super) struct Listed {
     #[serde(rename = "ID")]
-    id: String,
-    namespace: String,
+    pub id: String,
+    pub namespace: String,
     #[serde(rename = "ExternalID")]
-    external_id: String,
+    pub external_id: String,
     #[serde(rename = "PluginID")]
-    plugin_id: String,
+    pub plugin_id: String,
+    #[serde(default)]
+    pub provider: String,
+    #[serde(default)]
+    pub current_readers: u32,
+    #[serde(default)]
+    pub current_writers: u32,
+    #[serde(default)]
+    pub modify_index: u64,
 }
 
 /// Reads any namespace of the Nomad cluster that the `NOMAD_*` variables name.
@@ -32,7 +40,7 @@ pub struct Lookup {
 
 impl Lookup {
     pub fn from_env() -> Result<Self> {
-        Ok(Self { everywhere: in_namespace("*")? })
+        Ok(Self { everywhere: Nomad::from_env()?.in_namespace("*") })
     }
 
     /// The EBS volumes of every namespace that the token may list.
@@ -41,11 +49,11 @@ impl Lookup {
             let claim = Some(ClaimName::Nomad { namespace, id });
             Some(Registration { volume: external_id.parse().ok()?, claim, is_released: false })
         };
-        Ok(self.volumes(&[]).await?.into_iter().filter_map(registration).collect())
+        Ok(self.everywhere.all_volumes().await?.into_iter().filter_map(registration).collect())
     }
 
     pub async fn usage(&self, namespace: &str, id: &str) -> Result<Usage> {
-        let volume = in_namespace(namespace)?.volume(id).await?.ok_or_else(|| {
+        let volume = self.everywhere.in_namespace(namespace).volume(id).await?.ok_or_else(|| {
             let (id, namespace) = (quoted(id), quoted(namespace));
             Error::not_found(format!(
                 "Nomad has no volume {id} in namespace {namespace}; see nomad volume status. A move deregisters \
@@ -54,7 +62,7 @@ impl Lookup {
         })?;
         let is_other = |it: &Listed| it.plugin_id == volume.plugin_id && it.external_id != volume.external_id;
         let describe = async |node: Node| {
-            let claimed = self.volumes(&[("node_id", &node.id)]).await?;
+            let claimed = self.everywhere.volumes(&[("node_id", &node.id)]).await?;
             Ok::<_, Error>(usage::Node {
                 instance: node.instance.parse().ok(),
                 is_ready: node.status == "ready" && node.is_plugin_healthy,
@@ -79,22 +87,21 @@ impl Lookup {
             lacks_controller: volume.controllers_healthy == 0,
         })
     }
+}
+
+impl Nomad {
+    /// The CSI volumes of every namespace that the token may list.
+    pub(super) async fn all_volumes(&self) -> Result<Vec<Listed>> {
+        self.in_namespace("*").volumes(&[]).await
+    }
 
     async fn volumes(&self, selection: &[(&str, &str)]) -> Result<Vec<Listed>> {
-        let request =
-            self.everywhere.request(Method::GET, &["volumes"]).query(&[("type", "csi")]).query(selection);
-        let body = self.everywhere.send("list the volumes", request).await?;
+        let request = self.request(Method::GET, &["volumes"]).query(&[("type", "csi")]).query(selection);
+        let body = self.send("list the volumes", request).await?;
         serde_json::from_slice(&body).map(Option::unwrap_or_default).map_err(|error| {
             Error::internal(format!("could not list the volumes: the reply is not Nomad's ({error})"))
         })
     }
-}
-
-fn in_namespace(namespace: &str) -> Result<Nomad> {
-    Nomad::from_variables(|name| match name {
-        "NOMAD_NAMESPACE" => Some(namespace.to_owned()),
-        _ => std::env::var(name).ok(),
-    })
 }
 
 fn workload(allocation: &Allocation) -> Option<Workload> {

@@ -7,9 +7,11 @@ use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
 use super::http::Nomad;
 use crate::model::{
-    Error, Map, Result, Zone, quoted,
+    Error, InstanceId, Map, Result, Zone, quoted,
     topology::{LEGACY_ZONE_KEY, ZONE_KEY},
 };
+
+const INSTANCE_ATTRIBUTE: &str = "unique.platform.aws.instance-id";
 
 /// A registered CSI volume.
 #[derive(Clone, Debug, Deserialize)]
@@ -71,11 +73,14 @@ impl Node {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-struct Client {
+pub(super) struct Client {
     #[serde(rename = "ID")]
     id: String,
-    name: String,
-    status: String,
+    pub name: String,
+    pub status: String,
+    pub modify_index: u64,
+    #[serde(deserialize_with = "or_default")]
+    attributes: Map,
     scheduling_eligibility: String,
     #[serde(rename = "CSINodePlugins", deserialize_with = "or_default")]
     plugins: BTreeMap<String, Plugin>,
@@ -84,6 +89,7 @@ struct Client {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 struct Plugin {
+    provider: String,
     healthy: bool,
     #[serde(deserialize_with = "or_default")]
     node_info: NodeInfo,
@@ -131,8 +137,18 @@ impl Nomad {
 }
 
 impl Client {
+    /// The instance that the node plugin, or else Nomad's fingerprint, says that the client runs on. A data
+    /// directory can move to another machine, so there is no answer if the two disagree.
+    pub fn instance(&self, driver: &str) -> Option<InstanceId> {
+        let plugins = self.plugins.values().filter(|plugin| plugin.provider == driver);
+        let named = plugins.map(|plugin| &plugin.node_info.id).chain(self.attributes.get(INSTANCE_ATTRIBUTE));
+        let mut named = named.filter(|id| !id.is_empty());
+        let first = named.next()?;
+        named.all(|other| other == first).then(|| first.parse().ok())?
+    }
+
     fn seen_by(mut self, plugin_id: &str) -> Option<Node> {
-        let Plugin { healthy, node_info } = self.plugins.remove(plugin_id)?;
+        let Plugin { healthy, node_info, .. } = self.plugins.remove(plugin_id)?;
         let segments = node_info.accessible_topology.segments;
         Some(Node {
             id: self.id,

@@ -71,6 +71,8 @@ rig_environment() {
   export PATH=$RIG/bin:$PATH HOME=$RIG KUBECONFIG=$RIG/kubeconfig CHECKPOINT_DISABLE=1
   # shellcheck source=/dev/null
   [[ ! -e $RIG/region/env ]] || source "$RIG/region/env"
+  # shellcheck source=/dev/null
+  [[ ! -e $RIG/cluster.env ]] || source "$RIG/cluster.env"
 }
 
 # Prints the loop devices of this rig: kubelet's own on top of block volumes, then the volumes'.

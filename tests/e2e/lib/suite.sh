@@ -112,7 +112,8 @@ bring_up() {
 get_tools() { "$REPO/tests/tools/get" "${RIG_TOOLS[@]}" "${TOOLS[@]}"; }
 
 become_root() {
-  ((EUID == 0)) || exec sudo env PATH="$PATH" XDG_CACHE_HOME="$XDG_CACHE_HOME" ZONAL_CSI="$ZONAL_CSI" "$0" "$@"
+  ((EUID == 0)) || exec sudo env PATH="$PATH" XDG_CACHE_HOME="$XDG_CACHE_HOME" ZONAL_CSI="$ZONAL_CSI" \
+    DEFAULT_TIMING="${DEFAULT_TIMING:-}" "$0" "$@"
 }
 
 suite_main() {

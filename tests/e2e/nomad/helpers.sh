@@ -3,13 +3,20 @@
 # that has one allocation. Clients are given by their machine's number.
 
 # query PATH FILTER: reads /v1/PATH.
-query() { curl --silent --show-error --fail --globoff --max-time 30 "http://127.0.0.1:4646/v1/$1" | jq -r "$2"; }
+query() {
+  curl --silent --show-error --fail --globoff --max-time 30 --header "X-Nomad-Token: $NOMAD_TOKEN" \
+    --cacert "$NOMAD_CAPATH/ca.pem" --cert "$NOMAD_CLIENT_CERT" --key "$NOMAD_CLIENT_KEY" \
+    "https://127.0.0.1:4646/v1/$1" | jq -r "$2"
+}
 
-client_id() { query nodes ".[] | select(.Name == \"node-$1\") | .ID"; }
+client_id() { query nodes "map(select(.Name == \"node-$1\")) | max_by(.CreateIndex).ID"; }
+
+client_status() { query "node/$(client_id "$1")" .Status; }
 
 # run_job FILE [-var NAME=VALUE]...
 run_job() {
-  nomad job run -output "${@:2}" "$1" | jq --arg binary "$RIG/bin/zonal-csi" --from-file "$E2E/nomad/overlay.jq" |
+  nomad job run -output "${@:2}" "$1" | jq --arg binary "$RIG/bin/zonal-csi" \
+    --argjson has_default_timing "$(<"$RIG/has-default-timing")" --from-file "$E2E/nomad/overlay.jq" |
     mentions "Evaluation ID" nomad job run -detach -json -
 }
 
@@ -51,3 +58,14 @@ spare_for() { echo $((5 - $1)); }
 
 # The node plugin stays, since the volumes need it to leave.
 drain() { nomad node drain -enable -yes -detach -ignore-system "$(client_id "$1")" >/dev/null; }
+
+# Prints what the stewards have logged, those on stopped machines included.
+steward_log() { cat "$RIG"/machines/*/lib/nomad/alloc/*/alloc/logs/steward.stderr.*; }
+
+# Prints the series that match PATTERN, of the stewards that answer.
+steward_series() {
+  local address
+  for address in $(query 'service/zonal-csi-steward?namespace=zonal-csi' '.[] | "\(.Address):\(.Port)"'); do
+    curl --silent --max-time 2 "http://$address/metrics" || true
+  done | { grep -E "^zonal_csi_steward_$1" || true; }
+}

@@ -37,6 +37,7 @@ the_chart_and_the_jobs_name_the_version_of_the_crate() {
   prints "localhost/zonal-csi:$version" rendered 'container("node").image'
   grep -qF "zonal-csi:$version\"" "$REPO/nomad/controller.nomad.hcl"
   grep -qF "zonal-csi:$version\"" "$REPO/nomad/node.nomad.hcl"
+  grep -qF "zonal-csi:$version\"" "$REPO/nomad/steward.nomad.hcl"
 }
 
 the_sidecars_that_ship_are_the_versions_that_are_tested() {

@@ -16,6 +16,7 @@ the_jobs_validate_for_all_zones_and_for_one() {
   offline_nomad job validate -var cluster_id=test "${one_zone[@]}" "$REPO/nomad/controller.nomad.hcl"
   offline_nomad job validate "$REPO/nomad/node.nomad.hcl"
   offline_nomad job validate "${one_zone[@]}" "$REPO/nomad/node.nomad.hcl"
+  offline_nomad job validate "$REPO/nomad/steward.nomad.hcl"
   offline_nomad job validate "$REPO/nomad/examples/redis.nomad.hcl"
 }
 

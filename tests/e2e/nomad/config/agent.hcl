@@ -1,6 +1,10 @@
 # Nothing here may look for Consul, updates or a cloud's metadata service.
 disable_update_check = true
 
+acl {
+  enabled = true
+}
+
 consul {
   auto_advertise   = false
   server_auto_join = false

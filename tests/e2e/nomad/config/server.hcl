@@ -1,4 +1,4 @@
 server {
-  # A client that is merely short of CPU must not be taken for dead.
-  heartbeat_grace = "45s"
+  # Nomad's own sweep would release a lost client's claims at a moment that no scenario can foresee.
+  csi_volume_claim_gc_interval = "24h"
 }

@@ -1,7 +1,6 @@
 # shellcheck shell=bash
 # `explain` and `volumes` read a real Nomad, and the command that `explain` gives for a closed zone works.
 
-export NOMAD_ADDR=http://127.0.0.1:4646
 create_volume db b
 start_writer db
 checkpoint db >/dev/null
@@ -12,6 +11,14 @@ eventually zonal-csi explain --nomad-volume db
 eventually mentions "attached to node-$machine .* for allocation db" zonal-csi explain "$volume"
 eventually mentions "$volume .* $(machine_instance "$machine") +default/db" zonal-csi volumes
 step "db is attached to node-$machine"
+
+# The rig's own variables have NOMAD_CAPATH and NOMAD_TLS_SERVER_NAME.
+lists_db() { mentions default/db env "$@" zonal-csi volumes; }
+lists_db NOMAD_CAPATH=/nowhere NOMAD_CACERT="$NOMAD_CAPATH/ca.pem"
+lists_db NOMAD_CAPATH= NOMAD_TLS_SERVER_NAME= NOMAD_SKIP_VERIFY=true
+mentions 'not valid for name' env NOMAD_TLS_SERVER_NAME= zonal-csi volumes
+mentions 'not valid for name' env NOMAD_TLS_SERVER_NAME=server.other.nomad NOMAD_SKIP_VERIFY=false zonal-csi volumes
+step "the TLS variables work as they do for nomad"
 
 fix() { zonal-csi explain --nomad-volume db --output json | jq -r '.findings[0].fixes[0].command'; }
 drain "$machine"

@@ -1,0 +1,27 @@
+# What the steward may do. steward.nomad.hcl has the command that attaches this to its job.
+
+# To see which clients are down, and which instances they run on.
+node {
+  policy = "read"
+}
+
+# To see which clients claim which volumes.
+namespace "*" {
+  capabilities = ["csi-list-volume", "csi-read-volume"]
+}
+
+# To register the volume zonal-csi-nudge for a moment, and to hold the leader's lock.
+namespace "zonal-csi" {
+  capabilities = ["csi-list-volume", "csi-read-volume", "csi-write-volume"]
+
+  variables {
+    path "zonal-csi/steward/*" {
+      capabilities = ["write"]
+    }
+  }
+}
+
+# Nomad asks for this whenever a volume is registered.
+plugin {
+  policy = "read"
+}

@@ -1,0 +1,24 @@
+//! What the steward asks of either orchestrator about the claims of its volumes.
+
+use std::collections::BTreeMap;
+
+use super::kubernetes::events::Notice;
+use crate::model::{Result, VolumeId};
+
+/// A PersistentVolumeClaim, or a volume registered with Nomad.
+pub(crate) struct Claim {
+    pub namespace: String,
+    pub name: String,
+    pub uid: Option<String>,
+}
+
+pub(crate) trait Claims: Clone + Send + Sync + 'static {
+    /// Returns the claim of each of this driver's volumes that `is_wanted`, if it has one.
+    fn of_volumes(
+        &self,
+        is_wanted: impl Fn(&VolumeId) -> bool + Send + Sync,
+    ) -> impl Future<Output = Result<BTreeMap<VolumeId, Claim>>> + Send;
+
+    /// Tells the claim's owner, as far as the orchestrator has a way to.
+    fn report(&self, claim: &Claim, notice: Notice) -> impl Future<Output = ()> + Send;
+}
