@@ -7,12 +7,12 @@ node {
 
 # To see which clients claim which volumes.
 namespace "*" {
-  capabilities = ["csi-list-volume", "csi-read-volume"]
+  capabilities = ["csi-read-volume"]
 }
 
 # To register the volume zonal-csi-nudge for a moment, and to hold the leader's lock.
 namespace "zonal-csi" {
-  capabilities = ["csi-list-volume", "csi-read-volume", "csi-write-volume"]
+  capabilities = ["csi-read-volume", "csi-write-volume"]
 
   variables {
     path "zonal-csi/steward/*" {

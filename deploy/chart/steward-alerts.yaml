@@ -34,11 +34,10 @@ groups:
           description: "Its volume cannot be used meanwhile. The pod's Events give the cause."
           runbook: docs/troubleshooting.md#a-move-is-stuck
       - alert: ZonalCsiMoveFailing
-        expr: sum(increase(zonal_csi_steward_move_attempts_total{outcome="failed"}[20m])) > 0
-        for: 30m
+        expr: sum(increase(zonal_csi_steward_move_attempts_total{outcome="failed"}[6h])) > 1.5
         labels: {severity: warning}
         annotations:
-          summary: "The steward has failed more than once to move a pod's volumes."
+          summary: "The steward has failed more than once in six hours to move a pod's volumes."
           description: "Run `kubectl get events -A --field-selector reason=MoveFailed`."
           runbook: docs/troubleshooting.md#volumes-do-not-follow-their-pod
       - alert: ZonalCsiVolumeImpaired

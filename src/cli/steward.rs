@@ -113,7 +113,9 @@ async fn run_on_kubernetes(args: &StewardArgs, terminated: impl Future<Output = 
     };
     let fence = Fence { cluster: Fencing::new(client.clone(), events, driver.clone()), ec2 };
     let lease = format!("{}-steward", args.lock_prefix());
-    let election = Election::new(client, args.leader_election_namespace.as_deref(), lease, identity());
+    let identity = identity();
+    tracing::info!(identity, "standing for election");
+    let election = Election::new(client, args.leader_election_namespace.as_deref(), lease, identity);
     lead_until(terminated, election, || {
         steward::run_on_kubernetes(fence.clone(), follow.clone(), health.clone())
     })

@@ -173,7 +173,7 @@ impl Case<'_> {
                     }
                     ClaimName::Nomad { .. } => {
                         "The instance is off, so the steward has Nomad release the claim, or logs why not. Without a \
-                         steward, Nomad takes about five minutes. See that one is running:"
+                         steward, Nomad takes five to ten minutes. See that one is running:"
                     }
                 };
                 return problem("").fix(advice, advice::release(&usage.claim, node));

@@ -11,6 +11,8 @@ use crate::{
     orchestrator::kubernetes::own_node::OwnNode,
 };
 
+const CHECK_ANNOTATION: Duration = Duration::from_secs(5 * 60);
+
 /// Removes the taint `<driver>/agent-not-ready` whenever it appears, but only once the CSINode shows this
 /// node's attachment limit. Until then, the scheduler could put too many volumes on the node.
 pub async fn lift_startup_taint(own_node: OwnNode, driver: String, with_limit: bool) {
@@ -36,16 +38,29 @@ pub async fn lift_startup_taint(own_node: OwnNode, driver: String, with_limit: b
     }
 }
 
-/// Lets the steward identify this machine after a shutdown has stopped the plugin.
+/// Lets the steward identify this machine after a shutdown has stopped the plugin. It looks again now and then,
+/// because a kubelet can register a new Node while the plugin runs.
 pub(crate) async fn note_instance(own_node: &OwnNode, host: &Host) {
-    let mut pause = Duration::from_secs(2);
-    while let Err(error) = async { own_node.note_instance(&host.info().await?.instance_id).await }.await {
-        tracing::warn!(%error, "until the Node is annotated, it cannot be fenced after a shutdown");
-        if error.kind == Kind::PermissionDenied {
-            return;
+    let (mut pause, mut instance) = (Duration::from_secs(2), None);
+    loop {
+        let note = async {
+            let instance = match &instance {
+                Some(known) => known,
+                None => instance.insert(host.info().await?.instance_id),
+            };
+            own_node.note_instance(instance, host.has_id_first_hand()).await
+        };
+        match note.await {
+            Ok(()) => pause = CHECK_ANNOTATION,
+            Err(error) => {
+                tracing::warn!(%error, "unless the Node is annotated, it cannot be fenced after a shutdown");
+                if error.kind == Kind::PermissionDenied {
+                    return;
+                }
+            }
         }
         sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_secs(300));
+        pause = (pause * 2).min(CHECK_ANNOTATION);
     }
 }
 

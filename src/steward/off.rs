@@ -24,7 +24,8 @@ pub(super) async fn watch_it_stay_off(ec2: &Ec2, id: &InstanceId) -> Result<Inst
     Ok(reading.value)
 }
 
-/// Reads the instance once, and fails with the reason unless it is off.
+/// Reads the instance once, and fails with the reason unless it is off. One that EC2 does not list is
+/// `NotFound`.
 pub(super) async fn require_off(ec2: &Ec2, id: &InstanceId) -> Result<Reading<InstanceState>> {
     let reading = ec2.instance(id).await?;
     let why_not = match reading.value.as_ref().map(|instance| instance.state) {
@@ -38,7 +39,11 @@ pub(super) async fn require_off(ec2: &Ec2, id: &InstanceId) -> Result<Reading<In
              --instance-ids {id}"
         ),
         Some(state) => format!("{id} is {state}, and may still be writing; it is fenced once it is off"),
-        None => format!("EC2 does not list {id}, which may be in another account or region"),
+        None => {
+            return Err(Error::not_found(format!(
+                "EC2 does not list {id}, which may be in another account or region"
+            )));
+        }
     };
     Err(Error::precondition(why_not))
 }

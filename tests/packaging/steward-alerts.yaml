@@ -12,7 +12,7 @@ tests:
       - series: zonal_csi_steward_moving_volumes{state="waiting"}
         values: 1x20 0 0 1x20 0 0 1x20
       - series: zonal_csi_steward_move_attempts_total{outcome="failed"}
-        values: 0 1x15 2x15 3x15 4x15
+        values: 0 1x40 2x20
       - series: zonal_csi_steward_volume_impaired{claim_namespace="shop", claim="data", volume_id="vol-1", status="impaired"}
         values: 1x60
     promql_expr_test:

@@ -23,6 +23,9 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(500);
+const TO_STOP_A_TASK: Duration = Duration::from_secs(8);
+/// The plugin ids of the first two clients' volumes. The second one has no controller.
+const PLUGINS: [&str; 2] = ["zone-b", "zone-a"];
 
 struct World {
     region: Region,
@@ -44,7 +47,10 @@ struct Client {
     instance: String,
     is_cut_off: bool,
     heartbeat: Instant,
-    down_since: Option<Instant>,
+    is_down: bool,
+    /// Its allocation stays lost for a while after the client is back, until the task has stopped.
+    lost_since: Option<Instant>,
+    back_since: Instant,
     version: u64,
     has_claim: bool,
     is_mounted: bool,
@@ -74,22 +80,28 @@ impl World {
         for index in 0..self.clients.len() {
             let is_running = self.state(index) == InstanceState::Running;
             let client = &mut self.clients[index];
-            let was_down = client.down_since.is_some();
+            let was_down = client.is_down;
             if is_running && !client.is_cut_off {
-                (client.heartbeat, client.down_since) = (Instant::now(), None);
-                (client.has_claim, client.is_mounted) = (true, true);
+                (client.heartbeat, client.is_down) = (Instant::now(), false);
+                if was_down {
+                    client.back_since = Instant::now();
+                }
+                if client.lost_since.is_none() || client.back_since.elapsed() >= TO_STOP_A_TASK {
+                    (client.lost_since, client.has_claim, client.is_mounted) = (None, true, true);
+                }
             } else if client.heartbeat.elapsed() >= self.heartbeat_timeout {
-                client.down_since.get_or_insert_with(Instant::now);
+                client.is_down = true;
+                client.lost_since.get_or_insert_with(Instant::now);
             }
-            client.version += u64::from(was_down != client.down_since.is_some());
+            client.version += u64::from(was_down != client.is_down);
         }
     }
 
     /// A client that goes down after the steward's last read is beyond its promise, as it says in the docs.
     fn release_lost_claims(&mut self, last_read: Instant) {
         for (index, client) in self.clients.iter_mut().enumerate() {
-            let Some(down_since) = client.down_since.filter(|_| client.has_claim) else { continue };
-            if client.is_mounted && down_since < last_read {
+            let Some(lost_since) = client.lost_since.filter(|_| client.has_claim) else { continue };
+            if client.is_mounted && lost_since < last_read {
                 self.offences
                     .push(format!("released the claim of client {index}, which has its volume mounted"));
             }
@@ -112,7 +124,7 @@ impl Api {
         }
         let (delay, fails) = {
             let world = &mut *self.world.lock();
-            let is_step = world.clients.iter().any(|client| client.down_since.is_some() && client.has_claim);
+            let is_step = world.clients.iter().any(|client| client.lost_since.is_some() && client.has_claim);
             world.steps += u32::from(is_step);
             let comes_back = is_step && world.comeback_at == Some(world.steps);
             if comes_back {
@@ -138,20 +150,25 @@ impl Api {
 impl Servers for Api {
     async fn lost_clients(&self) -> Result<Vec<LostClient>> {
         let describe = |(index, client): (usize, &Client)| {
-            (client.down_since.is_some() && client.has_claim).then(|| LostClient {
+            (client.lost_since.is_some() && client.has_claim).then(|| LostClient {
                 id: index.to_string(),
                 name: index.to_string(),
                 version: client.version,
-                is_disconnected: false,
+                is_back: !client.is_down,
+                is_exposed: true,
+                has_kept_claim: false,
                 instance: client.instance.parse().ok(),
                 // The last client's volume belongs to another driver.
-                plugin_id: (index < 2).then(|| "zonal-csi".to_owned()),
+                plugin_ids: PLUGINS.get(index).map(|it| it.to_string()).into_iter().collect(),
             })
         };
         self.call(move |world| world.clients.iter().enumerate().filter_map(describe).collect()).await
     }
 
-    async fn nudge(&self, _: &str) -> Result<()> {
+    async fn nudge(&self, plugin_id: &str) -> Result<()> {
+        if plugin_id == PLUGINS[1] {
+            return self.call(|_| Err(Error::unavailable("no healthy controllers"))).await?;
+        }
         let sent = Instant::now();
         self.call(move |world| world.release_lost_claims(sent)).await
     }
@@ -169,7 +186,9 @@ impl Scene {
             instance: cluster.region.add_instance(NewInstance::in_zone(ZONES[0])),
             is_cut_off: false,
             heartbeat: Instant::now(),
-            down_since: None,
+            is_down: false,
+            lost_since: None,
+            back_since: Instant::now(),
             version: 0,
             has_claim: true,
             is_mounted: true,
@@ -241,10 +260,10 @@ impl Scene {
         }
     }
 
-    /// The first client goes off, until it has lost its claim or has been started again.
+    /// Two clients go off, until the first has lost its claim or has been started again.
     async fn lose_a_client(&self, state: InstanceState) {
-        sleep(TICK * 2).await;
-        self.world.lock().set_state(0, state);
+        sleep(TO_STOP_A_TASK * 2).await;
+        (0..2).for_each(|client| self.world.lock().set_state(client, state));
         let is_waiting = |world: &World| world.clients[0].has_claim && world.state(0) == state;
         let freed = async {
             while is_waiting(&self.world.lock()) {

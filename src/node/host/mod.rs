@@ -117,6 +117,11 @@ impl Host {
         })
     }
 
+    /// Whether the instance's id came from a flag or from instance metadata, and not from the Node.
+    pub(crate) fn has_id_first_hand(&self) -> bool {
+        self.flags.instance_id.is_some() || self.last.lock().occupied.is_some()
+    }
+
     /// Devices are found by serial number unless the instance is known to be Xen. That is the safe default:
     /// on the wrong kind of instance it finds no device, and never the wrong one.
     pub async fn naming(&self) -> Naming {

@@ -89,7 +89,6 @@ async fn nodes(client: &Client, driver: &str, others: &[VolumeAttachment]) -> Re
     list("list Nodes", Api::all(client.clone()), ListParams::default(), describe).await
 }
 
-/// In-tree volumes are named as `aws://us-east-1a/vol-0123abcd`.
 fn workload(pod: &Pod, claim: &str) -> Option<Workload> {
     let status = pod.status.as_ref();
     // The kubelet mounts a pod's volumes before it creates the pod sandbox, which this condition reports.

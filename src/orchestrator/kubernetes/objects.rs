@@ -30,6 +30,7 @@ pub(super) fn driver_of(volume: &PersistentVolume) -> Option<&str> {
     spec.csi.as_ref().map(|csi| csi.driver.as_str()).or(in_tree)
 }
 
+/// In-tree volumes are named as `aws://us-east-1a/vol-0123abcd`.
 pub(super) fn ebs_volume(volume: &PersistentVolume) -> Option<VolumeId> {
     let spec = volume.spec.as_ref()?;
     let in_tree = spec.aws_elastic_block_store.as_ref().and_then(|ebs| ebs.volume_id.rsplit('/').next());

@@ -6,7 +6,7 @@ use k8s_openapi::api::{
     storage::v1::{CSINode, VolumeAttachment},
 };
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client,
     api::{ListParams, Patch, PatchParams},
     runtime::{WatchStreamExt, watcher},
 };
@@ -106,12 +106,12 @@ impl OwnNode {
     }
 
     /// Notes on the Node which instance it stands for, unless it says so already.
-    pub(crate) async fn note_instance(&self, instance: &InstanceId) -> Result<()> {
-        let Some(node) = self.get().await? else { return Ok(()) };
-        let value = machine::annotation_for(&node, instance);
-        if node.annotations().get(machine::ANNOTATION) == Some(&value) {
+    pub(crate) async fn note_instance(&self, instance: &InstanceId, is_first_hand: bool) -> Result<()> {
+        let node = self.get().await?;
+        let Some(value) = node.and_then(|node| machine::new_annotation(&node, instance, is_first_hand))
+        else {
             return Ok(());
-        }
+        };
         let patch = Patch::Merge(
             serde_json::json!({ "metadata": { "annotations": { machine::ANNOTATION: value } } }),
         );

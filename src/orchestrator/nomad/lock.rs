@@ -21,7 +21,7 @@ impl VariableLock {
 
     /// Returns whether the operation succeeded, which it does not if another process holds the lock.
     async fn apply(&self, operation: &str) -> Result<bool> {
-        // Ten seconds is the shortest TTL that Nomad allows.
+        // Ten seconds is the shortest TTL that Nomad allows. It waits for twice that.
         let body = json!({ "Path": self.path, "Lock": { "ID": self.id, "TTL": "10s", "LockDelay": "2s" } });
         let path: Vec<_> = ["var"].into_iter().chain(self.path.split('/')).collect();
         let request =

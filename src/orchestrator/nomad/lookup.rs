@@ -13,7 +13,7 @@ use crate::{
     orchestrator::usage::{self, ClaimName, Registration, Usage, Workload},
 };
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Listed {
     #[serde(rename = "ID")]

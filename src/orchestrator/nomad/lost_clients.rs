@@ -1,7 +1,11 @@
 //! What fencing reads and changes on Nomad: the clients that are down and hold claims, and Nomad's release of
 //! those claims.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::take,
+    sync::Arc,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -9,7 +13,11 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{http::Nomad, lookup::Listed, objects::Client};
+use super::{
+    http::Nomad,
+    lookup::Listed,
+    objects::{Allocation, Client},
+};
 use crate::{
     model::{InstanceId, NUDGE_VOLUME, Result, VolumeId},
     orchestrator::{
@@ -18,18 +26,22 @@ use crate::{
     },
 };
 
-/// A client that has stopped sending heartbeats, and has a claim on a CSI volume of any driver.
-#[derive(Clone, Debug, PartialEq)]
+/// A client that Nomad has lost touch with, and that has a claim on a CSI volume of any driver.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LostClient {
     pub id: String,
     pub name: String,
     /// It changes whenever the client's status does.
     pub version: u64,
-    /// Whether it is `disconnected` and not `down`. Nomad then keeps its claims.
-    pub is_disconnected: bool,
     pub instance: Option<InstanceId>,
-    /// The plugin id of a volume of ours that it claims, if there is one.
-    pub plugin_id: Option<String>,
+    /// It sends heartbeats again, but has yet to stop an allocation that Nomad has marked lost.
+    pub is_back: bool,
+    /// Whether a nudge would release any of its claims.
+    pub is_exposed: bool,
+    /// The plugin ids of our volumes among those claims.
+    pub plugin_ids: BTreeSet<String>,
+    /// Whether a job's `disconnect` block makes Nomad keep a claim on a volume of ours.
+    pub has_kept_claim: bool,
 }
 
 #[derive(Clone)]
@@ -37,12 +49,14 @@ pub(crate) struct NomadCluster {
     /// For the steward's own namespace.
     nomad: Nomad,
     driver: String,
-    holders: Arc<Mutex<Holders>>,
+    /// A client stays `down` for a day, so the volumes that no lost client claims are not read on every scan.
+    settled: Arc<Mutex<BTreeMap<VolumeVersion, ClientVersions>>>,
 }
 
-/// The ids of the clients that claim each volume, by its namespace, id and modify index. A volume is read
-/// again only when that index changes, because a client stays `down` for a day.
-type Holders = BTreeMap<(String, String, u64), Vec<String>>;
+/// A volume's namespace, id and modify index.
+type VolumeVersion = (String, String, u64);
+/// The id and modify index of each client that claims a volume.
+type ClientVersions = Vec<(String, u64)>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -50,66 +64,89 @@ struct ListedClient {
     #[serde(rename = "ID")]
     id: String,
     status: String,
+    modify_index: u64,
 }
 
 impl NomadCluster {
     pub fn new(nomad: Nomad, driver: String) -> Self {
-        Self { nomad, driver, holders: Arc::default() }
+        Self { nomad, driver, settled: Arc::default() }
     }
 
     pub async fn lost_clients(&self) -> Result<Vec<LostClient>> {
-        let mut silent: Vec<ListedClient> =
+        let clients: Vec<ListedClient> =
             self.nomad.get("list the nodes", &["nodes"]).await?.unwrap_or_default();
-        silent.retain(|client| is_lost(&client.status));
-        if silent.is_empty() {
+        if !clients.iter().any(|client| is_silent(&client.status)) {
             return Ok(Vec::new());
         }
-        let mut plugin_ids = self.claimants().await?;
-        let holders = silent.into_iter().filter_map(|client| plugin_ids.remove_entry(&client.id));
-        let describe = async |(id, plugin_id): (String, Option<String>)| {
+        let clients = clients.iter().map(|client| (client.id.as_str(), client)).collect();
+        let mut lost = BTreeMap::<String, LostClient>::new();
+        for (volume, allocation) in self.lost_claims(&clients).await? {
+            let (client, is_ours) =
+                (lost.entry(allocation.node_id).or_default(), volume.provider == self.driver);
+            if allocation.client_status == "unknown" {
+                client.has_kept_claim |= is_ours;
+            } else {
+                client.is_exposed = true;
+                client.plugin_ids.extend(is_ours.then_some(volume.plugin_id));
+            }
+        }
+        let describe = async |(id, claims): (String, LostClient)| {
             let client: Option<Client> = self.nomad.get("read a node", &["node", &id]).await?;
-            Ok(client.filter(|client| is_lost(&client.status)).map(|client| LostClient {
+            Ok(client.map(|client| LostClient {
                 instance: client.instance(&self.driver),
-                is_disconnected: client.status == "disconnected",
+                is_back: !is_silent(&client.status),
                 version: client.modify_index,
                 name: client.name,
                 id,
-                plugin_id,
+                ..claims
             }))
         };
-        let reads: Vec<_> = holders.map(describe).collect();
+        let reads: Vec<_> = lost.into_iter().map(describe).collect();
         let described: Result<Vec<_>> = stream::iter(reads).buffered(8).try_collect().await;
         Ok(described?.into_iter().flatten().collect())
     }
 
-    /// The ids of the clients that have claims, each with the plugin id of a volume of ours among those.
-    async fn claimants(&self) -> Result<BTreeMap<String, Option<String>>> {
+    /// Returns each claim of a silent client or of a lost allocation, as its volume and its allocation.
+    async fn lost_claims(
+        &self,
+        clients: &BTreeMap<&str, &ListedClient>,
+    ) -> Result<Vec<(Listed, Allocation)>> {
+        let version_of = |id: &str| clients.get(id).map_or(0, |client| client.modify_index);
+        let key = |volume: &Listed| (volume.namespace.clone(), volume.id.clone(), volume.modify_index);
         let mut volumes = self.nomad.all_volumes().await?;
-        volumes.retain(|volume| volume.current_readers + volume.current_writers > 0);
-        let read = async |volume: &Listed| {
-            let key = (volume.namespace.clone(), volume.id.clone(), volume.modify_index);
-            if let Some(known) = self.holders.lock().get(&key) {
-                return Ok((key, known.clone()));
-            }
-            let found = self.nomad.in_namespace(&volume.namespace).volume(&volume.id).await?;
-            Ok((key, found.into_iter().flat_map(|it| it.allocations).map(|it| it.node_id).collect()))
-        };
+        let (mut known, mut settled) = (take(&mut *self.settled.lock()), BTreeMap::new());
+        volumes.retain(|volume| {
+            let unchanged = known
+                .remove_entry(&key(volume))
+                .filter(|(_, holders)| holders.iter().all(|(id, version)| version_of(id) == *version));
+            let must_read = unchanged.is_none() && volume.current_readers + volume.current_writers > 0;
+            settled.extend(unchanged);
+            must_read
+        });
+        let read =
+            async |volume: &Listed| self.nomad.in_namespace(&volume.namespace).volume(&volume.id).await;
         let reads: Vec<_> = volumes.iter().map(read).collect();
-        let holders: Result<Vec<(_, Vec<String>)>> = stream::iter(reads).buffered(8).try_collect().await;
-        let (holders, mut claimants) = (holders?, BTreeMap::<_, Option<_>>::new());
-        for (volume, (_, clients)) in volumes.iter().zip(&holders) {
-            for client in clients {
-                let plugin_id = claimants.entry(client.clone()).or_default();
-                if volume.provider == self.driver {
-                    *plugin_id = Some(volume.plugin_id.clone());
-                }
+        let found: Vec<_> = stream::iter(reads).buffered(8).try_collect().await?;
+
+        let is_lost = |allocation: &Allocation| {
+            allocation.client_status == "lost"
+                || clients.get(allocation.node_id.as_str()).is_some_and(|client| is_silent(&client.status))
+        };
+        let mut lost = Vec::new();
+        for (volume, found) in volumes.into_iter().zip(found) {
+            let allocations = found.map(|found| found.allocations).unwrap_or_default();
+            if allocations.iter().any(is_lost) {
+                lost.extend(allocations.into_iter().filter(is_lost).map(|it| (volume.clone(), it)));
+            } else {
+                let holders = allocations.into_iter().map(|it| (it.node_id.clone(), version_of(&it.node_id)));
+                settled.insert(key(&volume), holders.collect());
             }
         }
-        *self.holders.lock() = holders.into_iter().collect();
-        Ok(claimants)
+        *self.settled.lock() = settled;
+        Ok(lost)
     }
 
-    /// Makes Nomad release the claims of every client that is down. Its call to release one claim fails, at least
+    /// Makes Nomad release the claims of every lost allocation. Its call to release one claim fails, at least
     /// in 1.11, but it looks at them all whenever any volume changes. So this registers a volume and removes it.
     pub async fn nudge(&self, plugin_id: &str) -> Result<()> {
         let path = ["volume", "csi", NUDGE_VOLUME];
@@ -153,6 +190,6 @@ impl Claims for NomadCluster {
     }
 }
 
-fn is_lost(status: &str) -> bool {
+fn is_silent(status: &str) -> bool {
     matches!(status, "down" | "disconnected")
 }

@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Fence, Shared, force_delete, retry_on_conflict};
+use super::{Fence, Shared, advise_if_unlisted, force_delete, retry_on_conflict};
 use crate::{
     model::{Error, InstanceId, InstanceState, Kind, Result, listed},
     orchestrator::kubernetes::{deleted_nodes::Attachment, events::Notice},
@@ -36,10 +36,15 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long Kubernetes gets to begin the detaches, before the VolumeAttachments are deleted for it.
 const TO_BEGIN_DETACHES: Duration = Duration::from_secs(10);
 
+/// A VolumeAttachment that outlasts its placeholder by this long is reported.
+const IGNORED_AFTER: Duration = Duration::from_secs(60);
+
 /// The deleted Nodes that still have VolumeAttachments, as of the last listing.
 #[derive(Default)]
 pub(super) struct DeletedNodes {
     by_name: Mutex<BTreeMap<String, Vec<Attachment>>>,
+    /// When a placeholder was created for each of those VolumeAttachments, by uid and version.
+    placeholders: Mutex<BTreeMap<(String, String), Instant>>,
     is_outdated: Notify,
     has_found_some: Notify,
 }
@@ -67,12 +72,20 @@ impl DeletedNodes {
     /// Returns the time until the next listing.
     fn record(&self, found: BTreeMap<String, Vec<Attachment>>) -> Duration {
         let is_empty = found.is_empty();
+        let remaining: BTreeSet<_> = found.values().flatten().map(identity).collect();
+        self.placeholders.lock().retain(|attachment, _| remaining.contains(attachment));
         *self.by_name.lock() = found;
         if is_empty {
             return LIST_INTERVAL;
         }
         self.has_found_some.notify_one();
         LIST_INTERVAL_IF_FOUND
+    }
+
+    /// Returns the age of the latest placeholder for these, if each has had one.
+    fn since_placeholder(&self, attachments: &[Attachment]) -> Option<Duration> {
+        let placeholders = self.placeholders.lock();
+        attachments.iter().map(|it| placeholders.get(&identity(it)).map(Instant::elapsed)).min().flatten()
     }
 
     pub fn list_again(&self) {
@@ -88,6 +101,10 @@ impl DeletedNodes {
     }
 }
 
+fn identity(attachment: &Attachment) -> (String, String) {
+    (attachment.uid.clone(), attachment.version.clone())
+}
+
 impl<C: Cluster> Fence<C> {
     pub(super) async fn check_deleted_node(
         &self,
@@ -95,19 +112,28 @@ impl<C: Cluster> Fence<C> {
         attachments: &[Attachment],
         shared: &Shared,
     ) -> Result<()> {
-        let outcome = self.fence_deleted_node(name, attachments).await;
+        let outcome = self.fence_deleted_node(name, attachments, &shared.deleted).await;
         if let Some(why) = shared.record_refusal(name, &outcome) {
             let message = format!("The Node is deleted, but its volumes have not been freed: {why}");
             self.cluster.report_deleted(name, Notice::warning("NotFenced", message)).await;
         } else if outcome.is_ok() {
             shared.deleted.by_name.lock().remove(name);
         } else {
+            // The machine has come back, so an earlier placeholder has been undone.
+            attachments.iter().for_each(|it| {
+                shared.deleted.placeholders.lock().remove(&identity(it));
+            });
             shared.deleted.list_again();
         }
         outcome
     }
 
-    async fn fence_deleted_node(&self, name: &str, attachments: &[Attachment]) -> Result<()> {
+    async fn fence_deleted_node(
+        &self,
+        name: &str,
+        attachments: &[Attachment],
+        deleted: &DeletedNodes,
+    ) -> Result<()> {
         // A steward may have died between creating a placeholder and removing it.
         retry_on_conflict(|| self.cluster.remove_placeholder(name)).await?;
         if attachments.is_empty() {
@@ -115,26 +141,34 @@ impl<C: Cluster> Fence<C> {
         }
         self.require_deleted(name).await?;
         let instances = &BTreeSet::from_iter(attachments.iter().map(|attachment| &attachment.instance));
-        let states = try_join_all(instances.iter().map(|id| watch_it_stay_off(&self.ec2, id))).await?;
+        let names = listed(attachments.iter().map(|attachment| &attachment.name));
+        let states = try_join_all(instances.iter().map(|id| watch_it_stay_off(&self.ec2, id))).await;
+        let states =
+            states.map_err(|error| advise_if_unlisted(error, &format!("delete VolumeAttachment {names}")))?;
         let evidence = listed(instances.iter().zip(&states).map(|(id, state)| format!("{id} is {state}")));
         retry_on_conflict(|| self.delete_orphaned_pods(name, instances, &evidence)).await?;
 
-        let outcome = self.show_placeholder(name, instances, &evidence).await;
         let is_final = states.iter().all(|state| *state == InstanceState::Terminated);
-        if outcome.is_ok() {
-            steward_metrics()
-                .fences_of(if is_final { InstanceState::Terminated } else { InstanceState::Stopped })
-                .inc();
-        }
-        // A stopped instance could come back and use a VolumeAttachment that has not changed, so no
-        // precondition could make its deletion safe.
-        if !is_final {
-            return outcome;
+        let earlier = deleted.since_placeholder(attachments);
+        let outcome =
+            if earlier.is_some() { Ok(()) } else { self.show_placeholder(name, instances, &evidence).await };
+        if earlier.is_none() && outcome.is_ok() {
+            deleted.placeholders.lock().extend(attachments.iter().map(|it| (identity(it), Instant::now())));
+            let state = if is_final { InstanceState::Terminated } else { InstanceState::Stopped };
+            steward_metrics().fences_of(state).inc();
         }
         match &outcome {
-            Ok(()) => sleep(TO_BEGIN_DETACHES).await,
-            Err(error) if error.kind == Kind::Aborted => return outcome,
-            Err(_) => {}
+            Ok(()) if is_final => sleep(TO_BEGIN_DETACHES).await,
+            Err(error) if is_final && error.kind != Kind::Aborted => {}
+            Ok(()) if earlier.is_some_and(|age| age > IGNORED_AFTER) => {
+                return Err(Error::precondition(format!(
+                    "{evidence}, but Kubernetes has ignored the placeholder; see that it stays stopped, and delete \
+                     VolumeAttachment {names}"
+                )));
+            }
+            // A stopped instance could come back and use a VolumeAttachment that has not changed, so no
+            // precondition could make its deletion safe.
+            _ => return outcome,
         }
         self.delete_attachments(name, attachments, &evidence).await.and(outcome)
     }

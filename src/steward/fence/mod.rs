@@ -41,7 +41,7 @@ use crate::{
 const SCAN_INTERVAL: Duration = Duration::from_secs(3);
 /// The delay before a node is checked again, after a check that failed or refused to act.
 const RETRY_DELAY: Duration = Duration::from_secs(2);
-/// The delay before a node is checked again, after a check that succeeded.
+/// The delay before a node is checked again, after a check that succeeded or found no such instance.
 const RECHECK_DELAY: Duration = Duration::from_secs(15);
 /// Other controllers also edit a dead node and its pods, so a write may meet a conflict more than once.
 const ATTEMPTS: u32 = 4;
@@ -61,6 +61,8 @@ struct Shared {
     first_reads: Semaphore,
     /// The nodes whose latest check ended in a `NotFenced` warning.
     refused: Mutex<BTreeSet<String>>,
+    /// The names that have a Lease and no Node. Old kubelets left such Leases behind for good.
+    leaked_leases: Mutex<BTreeSet<String>>,
 }
 
 /// The check of a deleted Node does not wait for the end of one that began before the deletion.
@@ -84,6 +86,7 @@ impl<C: Cluster> Fence<C> {
             deleted: DeletedNodes::default(),
             first_reads: Semaphore::new(MOST_FIRST_READS),
             refused: Mutex::default(),
+            leaked_leases: Mutex::default(),
         });
         tokio::select! {
             biased;
@@ -115,6 +118,7 @@ impl<C: Cluster> Fence<C> {
             }
             health.end_pass(is_scanned);
             if is_scanned {
+                shared.leaked_leases.lock().retain(|name| checks.is_checking(name));
                 let mut names = shared.refused.lock();
                 names.retain(|name| checks.is_checking(name));
                 refused.replace(names.iter().map(|name| (vec![("node_name", name.clone())], 1)));
@@ -181,10 +185,19 @@ impl Checks {
             if let Err(error) = &outcome {
                 tracing::debug!(node = name, %error, "the node will be checked again");
             }
-            sleep(if outcome.is_ok() { RECHECK_DELAY } else { RETRY_DELAY }).await;
+            let may_change_soon = outcome.is_err_and(|error| error.kind != Kind::NotFound);
+            sleep(if may_change_soon { RETRY_DELAY } else { RECHECK_DELAY }).await;
         };
         self.running.entry(subject).or_insert_with(|| self.tasks.spawn(check_and_pause));
     }
+}
+
+/// Says what to do about an instance that EC2 does not list.
+fn advise_if_unlisted(mut error: Error, advice: &str) -> Error {
+    if error.kind == Kind::NotFound {
+        error.message += &format!("; if it is gone for good, {advice}");
+    }
+    error
 }
 
 /// Runs a step again, with its checks, if it fails as `Aborted`. Gives up after `ATTEMPTS` runs.

@@ -1,7 +1,7 @@
 //! Fences a node whose Node exists: taints it out of service and deletes its pods. Removes the taint when the
 //! node is running again.
 
-use super::{Fence, Shared, force_delete, heartbeats::Pulse, retry_on_conflict};
+use super::{Fence, Shared, advise_if_unlisted, force_delete, heartbeats::Pulse, retry_on_conflict};
 use crate::{
     model::{Error, InstanceId, InstanceState, Kind, Result},
     orchestrator::kubernetes::{
@@ -21,7 +21,9 @@ impl<C: Cluster> Fence<C> {
         let found = self.cluster.node(name).await.inspect_err(|error| tracing::warn!(node = name, %error));
         drop(turn);
         let Some(node) = found? else {
-            shared.deleted.list_again();
+            if shared.leaked_leases.lock().insert(name.to_owned()) {
+                shared.deleted.list_again();
+            }
             return Ok(());
         };
         if pulse == Pulse::Regular {
@@ -53,7 +55,9 @@ impl<C: Cluster> Fence<C> {
             return Ok(());
         }
         let instance = &node.instance.clone()?;
-        watch_it_stay_off(&self.ec2, instance).await?;
+        watch_it_stay_off(&self.ec2, instance)
+            .await
+            .map_err(|error| advise_if_unlisted(error, "delete the Node"))?;
         retry_on_conflict(|| self.taint(node, instance)).await?;
         retry_on_conflict(|| self.delete_pods(node, instance)).await
     }

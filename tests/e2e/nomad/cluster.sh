@@ -117,6 +117,8 @@ cluster_reset() {
     nomad job stop -detach "$id" >/dev/null
   done
   eventually driver_is_ready
+  # A scenario must not find the last one's lines in the stewards' logs.
+  truncate --size 0 "$RIG"/machines/*/lib/nomad/alloc/*/alloc/logs/steward.stderr.*
   query 'volumes?type=csi' '.[].ID' | while read -r id; do eventually nomad volume delete "$id"; done
   for id in $(query jobs '.[].ID | select(IN("zonal-csi-controller", "zonal-csi-node") | not)'); do
     nomad job stop -detach -purge "$id" >/dev/null

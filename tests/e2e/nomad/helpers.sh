@@ -37,6 +37,13 @@ volume_of() { query 'volumes?type=csi' ".[] | select(.ID == \"$1\") | .ExternalI
 # start_writer NAME [VOLUME]: the volume's default is NAME.
 start_writer() { run_job "$E2E/nomad/writer.nomad.hcl" -var "name=$1" -var "volume=${2:-$1}"; }
 
+# Like start_writer, with a disconnect block that keeps the allocation for an hour.
+start_patient_writer() {
+  sed 's/^  group "writer" {/&\n    disconnect {\n      lost_after = "1h"\n      replace = false\n    }/' \
+    "$E2E/nomad/writer.nomad.hcl" >"$RIG/patient.nomad.hcl"
+  run_job "$RIG/patient.nomad.hcl" -var "name=$1" -var "volume=$1"
+}
+
 # allocation NAME FIELD: prints that field of the workload's running allocation.
 allocation() {
   query allocations "map(select(.DesiredStatus == \"run\" and .ClientStatus == \"running\")
@@ -60,7 +67,7 @@ spare_for() { echo $((5 - $1)); }
 drain() { nomad node drain -enable -yes -detach -ignore-system "$(client_id "$1")" >/dev/null; }
 
 # Prints what the stewards have logged, those on stopped machines included.
-steward_log() { cat "$RIG"/machines/*/lib/nomad/alloc/*/alloc/logs/steward.stderr.*; }
+steward_log() { cat "$RIG"/machines/*/lib/nomad/alloc/*/alloc/logs/steward.stderr.* | tr -d '\0'; }
 
 # Prints the series that match PATTERN, of the stewards that answer.
 steward_series() {

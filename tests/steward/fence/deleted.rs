@@ -95,10 +95,11 @@ async fn only_a_terminated_instances_attachments_are_deleted_if_the_placeholder_
         let mut scene = Scene::new().await;
         scene.world.api.refuse("POST nodes", is_refused);
         scene.lose_node(state);
-        pass(120).await;
+        pass(300).await;
         assert!(scene.pods().is_empty());
         assert_eq!(scene.is_detaching(), state == Terminated, "{state:?}, refused: {is_refused}");
-        assert_eq!(scene.reasons().contains(&json!("NotFenced")), is_refused);
+        assert_eq!(scene.reasons().contains(&json!("NotFenced")), is_refused || state == Stopped);
+        assert_eq!(scene.reasons().iter().filter(|it| *it == "Fenced").count(), usize::from(!is_refused));
     }
 }
 
@@ -122,4 +123,29 @@ async fn a_placeholder_that_a_steward_left_is_removed_unless_a_kubelet_has_adopt
         pass(60).await;
         assert_eq!(scene.world.api.get("nodes", "n1").is_some(), stays);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_has_outlived_its_node_causes_one_listing() {
+    let mut scene = Scene::new().await;
+    scene.fall_silent(Terminated);
+    scene.world.api.remove("nodes", "n1");
+    scene.world.api.remove("volumeattachments", "va-data");
+    pass(60).await;
+    let is_listed = Arc::new(Mutex::new(false));
+    let seen = is_listed.clone();
+    scene.world.api.before("GET volumeattachments", move |_| *seen.lock() = true);
+    pass(120).await;
+    assert!(!*is_listed.lock());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_attachment_of_an_instance_that_ec2_does_not_list_is_named_and_left() {
+    let mut scene = Scene::new().await;
+    let annotations = json!({ "csi.alpha.kubernetes.io/node-id": "i-0123456789abcdef0" });
+    scene.world.edit("volumeattachments", "va-data", json!({ "metadata": { "annotations": annotations } }));
+    scene.lose_node(Running);
+    pass(120).await;
+    assert_eq!((scene.pods(), scene.is_detaching()), (vec![json!("db")], false));
+    scene.assert_told_once("if it is gone for good, delete VolumeAttachment va-data");
 }

@@ -1,10 +1,8 @@
 # shellcheck shell=bash
 # A job's disconnect block keeps its volume on a client that is cut off, even while Nomad releases other claims.
 
-sed 's/^  group "writer" {/&\n    disconnect {\n      lost_after = "1h"\n      replace = false\n    }/' \
-  "$E2E/nomad/writer.nomad.hcl" >"$RIG/patient.nomad.hcl"
 create_volume db b
-run_job "$RIG/patient.nomad.hcl" -var name=db -var volume=db
+start_patient_writer db
 mark=$(checkpoint db)
 before=$(incarnation db)
 create_volume other a

@@ -14,7 +14,7 @@ machine_disconnect 2
 eventually prints down client_status 2
 machine_stop "$old"
 sandbox instance terminate "$(machine_instance "$old")" >/dev/null
-eventually mentions 'are down and may still be writing: node-2' steward_log
+eventually mentions 'which may still be writing: node-2' steward_log
 is_attached_to "$(volume_of other)" 2
 step "node-$old is terminated, and node-2 is cut off and keeps its volume"
 
