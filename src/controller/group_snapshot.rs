@@ -230,9 +230,14 @@ fn judge(
     if !is_whole && !is_fresh {
         return Ok(Evidence::not_yet(format!("EC2 does not list all of {id} yet; retry")));
     }
+    // A snapshot of another of the instance's volumes may have been deleted a moment ago.
+    let has_others = !expected.is_empty() && !members.iter().all(is_expected);
+    if has_others && !is_fresh {
+        return Ok(Evidence::not_yet(format!("EC2 lists more snapshots in {id} than were named; retry")));
+    }
     // A delete that was interrupted has left fewer members than its caller expects.
     let is_short = !delete && !members.is_empty() && members.len() < expected.len();
-    if is_short || !(expected.is_empty() || members.iter().all(is_expected)) {
+    if is_short || has_others {
         let members = listed(members.iter().map(|member| &member.id));
         return Err(Error::invalid(format!("snapshot_ids does not match {id}, which has {members}")));
     }
@@ -266,7 +271,8 @@ mod tests {
             ("1 2", "1", false, true, Err(Kind::InvalidArgument)),
             ("1 2", "1", true, true, Ok(Some(1))),
             ("1 9", "1 9", true, false, Ok(Some(1))),
-            ("1", "1 2", true, false, Err(Kind::InvalidArgument)),
+            ("1", "1 2", true, false, Ok(None)),
+            ("1", "1 2", true, true, Err(Kind::InvalidArgument)),
         ];
         let ids = |numbers: &'static str| numbers.split_whitespace().map(|number| format!("snap-{number}"));
         for (row, (expected, listed, delete, is_fresh, outcome)) in rows.into_iter().enumerate() {

@@ -16,7 +16,8 @@ use super::{Controller, CreateVolume};
 use crate::{
     ec2::{Ec2, KEY_PERMISSIONS, NewVolume, Reading, Refusal},
     model::{
-        Error, Kind, Location, Result, Volume, VolumeId, VolumeState, listed, placement::Placement, quoted,
+        Error, Kind, Location, Result, Source, Volume, VolumeId, VolumeState, listed, placement::Placement,
+        quoted,
     },
 };
 
@@ -98,7 +99,7 @@ impl Create<'_> {
         }
         ec2.sleep(memory.pause_for(&self.key)).await?;
         for number in memory.next_token.get(name).unwrap_or(1)..u32::MAX {
-            match self.try_zones(&calls, number).await? {
+            match self.try_token(&calls, number).await? {
                 Token::Gave(volume) => return Ok(*volume),
                 Token::Spent => memory.next_token.set(name.clone(), number + 1),
             }
@@ -156,6 +157,22 @@ impl Create<'_> {
             self.name.judge_search(reading.value, is_fresh, shows_writes)
         };
         ec2.patient_until(unseen).wait_for(|| self.named(ec2), judge).await
+    }
+
+    /// A clone's size comes from a read of its source, which may have grown since. So EC2's refusal of a clone
+    /// is final only if it was planned on a fresh read.
+    async fn try_token(&self, calls: &[NewVolume], token_number: u32) -> Result<Token> {
+        let is_clone = matches!(self.request.source, Some(Source::Volume(_)));
+        match self.try_zones(calls, token_number).await {
+            Err(error) if is_clone && error.kind == Kind::InvalidArgument => {
+                let ec2 = &self.controller.ec2;
+                ec2.note(format!("{error}, so the source is being read again; retry"));
+                ec2.sleep(ec2.max_read_lag()).await?;
+                self.try_zones(&self.controller.plan(self.request, &self.placement).await?, token_number)
+                    .await
+            }
+            outcome => outcome,
+        }
     }
 
     /// Goes on to the next zone only when EC2 has definitely refused this one.

@@ -133,6 +133,11 @@ impl Driver {
         self.create_from(name, Some(pb::VolumeContentSource { r#type: Some(snapshot) })).await
     }
 
+    pub async fn clone_volume(&self, name: &str, volume: &str) -> Reply<String> {
+        let volume = source::Type::Volume(source::VolumeSource { volume_id: volume.into() });
+        self.create_from(name, Some(pb::VolumeContentSource { r#type: Some(volume) })).await
+    }
+
     async fn create_from(&self, name: &str, source: Option<pb::VolumeContentSource>) -> Reply<String> {
         let message = pb::CreateVolumeRequest {
             volume_content_source: source,

@@ -1,6 +1,7 @@
 //! What a read that is out of date, in whole or in part, must not be taken for.
 
 use jiff::SignedDuration;
+use zonal_csi::sandbox::NewVolume;
 
 use super::rig::*;
 
@@ -113,5 +114,18 @@ fn a_read_from_before_a_failover_does_not_fail_the_attach_in_the_zone_that_it_sh
         cloud.inject(Fault::stale("DescribeVolumes", seconds(5)).times(1));
         driver.publish(&id, &node).await.unwrap();
         assert!(cloud.is_attached(&id, &node));
+    });
+}
+
+#[test]
+fn a_clone_gets_the_size_that_its_source_has_just_grown_to() {
+    simulate(async {
+        let cloud = Cloud::new();
+        let new = NewVolume { kms_key: Some("alias/aws/ebs".into()), ..NewVolume::in_zone(A) };
+        let (source, driver) = (cloud.add_volume(new).unwrap(), cloud.settled_controller().await);
+        cloud.edit_volume(&source, |volume| volume.settings.size_gib = 2).unwrap();
+        cloud.inject(Fault::stale("DescribeVolumes", seconds(9)));
+        let clone = driver.clone_volume("copy", &source).await.unwrap();
+        assert_eq!(cloud.volume(&clone).unwrap().settings.size_gib, 2);
     });
 }
