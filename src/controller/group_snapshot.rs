@@ -222,6 +222,15 @@ fn judge(
     let Existing { id, expected, delete } = request;
     members.retain(|member| !has_deleted(&member.id));
     let is_expected = |member: &Snapshot| expected.iter().any(|id| id == member.id.as_str());
+    // EC2 lists a snapshot that was deleted while pending until it is complete, which can take hours. So one that
+    // was taken of another volume by mistake may still have the group's tags.
+    let sources =
+        BTreeSet::from_iter(members.iter().filter(|it| is_expected(it)).filter_map(|it| it.volume.clone()));
+    let fingerprint = digest(&listed(&sources));
+    members.retain(|member| {
+        let is_of_a_source = member.volume.as_ref().is_some_and(|volume| sources.contains(volume));
+        is_of_a_source || member.tags.get(tags::GROUP_SOURCES) != Some(&fingerprint)
+    });
     let is_accounted_for = |id: &String| {
         members.iter().any(|member| member.id.as_str() == id) || id.parse().is_ok_and(|id| has_deleted(&id))
     };
@@ -230,7 +239,7 @@ fn judge(
     if !is_whole && !is_fresh {
         return Ok(Evidence::not_yet(format!("EC2 does not list all of {id} yet; retry")));
     }
-    // A snapshot of another of the instance's volumes may have been deleted a moment ago.
+    // Another controller may have deleted a snapshot a moment ago.
     let has_others = !expected.is_empty() && !members.iter().all(is_expected);
     if has_others && !is_fresh {
         return Ok(Evidence::not_yet(format!("EC2 lists more snapshots in {id} than were named; retry")));
@@ -282,5 +291,25 @@ mod tests {
             let count = judged.map(|evidence| evidence.enough().map(|members| members.len()));
             assert_eq!(count.map_err(|error| error.kind), outcome, "row {row}");
         }
+    }
+
+    #[test]
+    fn a_snapshot_of_a_volume_that_is_not_a_source_is_no_member() {
+        let tags = Map::from([(tags::GROUP_SOURCES.to_owned(), digest("vol-1"))]);
+        let of = |id, volume: &str| Snapshot {
+            volume: volume.parse().ok(),
+            tags: tags.clone(),
+            ..snapshot(id, 1)
+        };
+        let judged = |expected: &str, other_volume| {
+            let request =
+                Existing { id: "group-1".to_owned(), expected: vec![expected.to_owned()], delete: true };
+            let judged =
+                judge(&request, vec![of("snap-1", "vol-1"), of("snap-2", other_volume)], true, |_| false);
+            judged.map(|evidence| evidence.enough().map(|members| members.len())).map_err(|error| error.kind)
+        };
+        assert_eq!(judged("snap-1", "vol-2"), Ok(Some(1)));
+        assert_eq!(judged("snap-1", "vol-1"), Err(Kind::InvalidArgument));
+        assert_eq!(judged("snap-2", "vol-2"), Err(Kind::InvalidArgument));
     }
 }

@@ -5,6 +5,8 @@ use crate::{
     orchestrator::usage::{ClaimName, Node},
 };
 
+pub const REFUSALS: &str = "kubectl get events -n default --field-selector reason=NotFenced";
+
 pub fn on_instance(verb: &str, instance: &InstanceId) -> String {
     format!("aws ec2 {verb}-instances --instance-ids {instance}")
 }

@@ -163,7 +163,19 @@ impl Case<'_> {
             }
             (InstanceState::Running, Some(_), None) => {
                 return problem(", which is none of the driver's nodes")
-                    .fix("Unmount it there, and then:", detach);
+                    .fix(
+                        "It may still be writing. If it is lost, stop it:",
+                        advice::on_instance("stop", instance),
+                    )
+                    .fix("Otherwise unmount it there, and only then:", detach);
+            }
+            (_, Some(Usage { claim: ClaimName::Kubernetes { .. }, .. }), None) if state.cannot_write() => {
+                return problem(", which has no Node")
+                    .fix(
+                        "If its Node was deleted, the steward frees the volume, or says why not:",
+                        advice::REFUSALS.to_owned(),
+                    )
+                    .fix("Only if kubectl get volumeattachments lists none for the volume:", detach);
             }
             (_, Some(usage), Some(node)) if state.cannot_write() => {
                 let advice = match usage.claim {

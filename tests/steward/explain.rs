@@ -50,6 +50,20 @@ async fn a_volume_that_its_workload_has_needs_nothing_by_whichever_name() {
 }
 
 #[tokio::test]
+async fn a_detach_by_hand_is_not_the_first_advice_for_a_holder_whose_node_is_deleted() {
+    let world = World::new();
+    let (instance, volume) = running(&world);
+    ["nodes", "csinodes"].iter().for_each(|plural| world.api.remove(plural, "n1"));
+    let terminal = Terminal::with_kubernetes(&world).await;
+    let detach = format!("aws ec2 detach-volume --volume-id {volume} --instance-id {instance}");
+    let stop = format!("aws ec2 stop-instances --instance-ids {instance}");
+    assert_eq!(verdict(&terminal, CLAIM).await, blocked("held", &[&stop, &detach]));
+    world.set_state(&instance, InstanceState::Stopped);
+    let events = "kubectl get events -n default --field-selector reason=NotFenced";
+    assert_eq!(verdict(&terminal, CLAIM).await, blocked("held", &[events, &detach]));
+}
+
+#[tokio::test]
 async fn taking_the_volume_is_advised_only_when_its_holder_is_off() {
     let world = World::new();
     let (instance, _) = running(&world);

@@ -132,9 +132,11 @@ impl Nomad {
         let (kind, advice) = match status {
             _ if status.is_success() => return Ok(Some(body)),
             StatusCode::NOT_FOUND => (Kind::NotFound, ""),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                (Kind::PermissionDenied, "; set NOMAD_TOKEN to a token whose ACL policy allows this")
-            }
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => (
+                Kind::PermissionDenied,
+                "; set NOMAD_TOKEN to a token whose ACL policy allows this, or for the steward's job, \
+                 apply steward.policy.hcl",
+            ),
             // The body holds the variable's current content, which must not reach a log.
             StatusCode::CONFLICT => return Ok(None),
             _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {

@@ -56,7 +56,8 @@ impl Lookup {
         let volume = self.everywhere.in_namespace(namespace).volume(id).await?.ok_or_else(|| {
             let (id, namespace) = (quoted(id), quoted(namespace));
             Error::not_found(format!(
-                "Nomad has no volume {id} in namespace {namespace}; see nomad volume status. A move deregisters \
+                "Nomad has no volume {id} in namespace {namespace}; see nomad volume status, or set NOMAD_NAMESPACE. \
+                 A move deregisters \
                  it for a while: if one was cut short, run `zonal-csi move --nomad-volume` again"
             ))
         })?;

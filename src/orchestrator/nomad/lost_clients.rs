@@ -19,7 +19,7 @@ use super::{
     objects::{Allocation, Client},
 };
 use crate::{
-    model::{InstanceId, NUDGE_VOLUME, Result, VolumeId},
+    model::{InstanceId, NUDGE_VOLUME, Result, VolumeId, quoted},
     orchestrator::{
         claims::{Claim, Claims},
         kubernetes::events::Notice,
@@ -123,8 +123,10 @@ impl NomadCluster {
             settled.extend(unchanged);
             must_read
         });
-        let read =
-            async |volume: &Listed| self.nomad.in_namespace(&volume.namespace).volume(&volume.id).await;
+        let read = async |volume: &Listed| {
+            let found = self.nomad.in_namespace(&volume.namespace).volume(&volume.id).await;
+            found.map_err(|error| error.context(format_args!("namespace {}", quoted(&volume.namespace))))
+        };
         let reads: Vec<_> = volumes.iter().map(read).collect();
         let found: Vec<_> = stream::iter(reads).buffered(8).try_collect().await?;
 

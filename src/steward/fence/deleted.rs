@@ -157,20 +157,23 @@ impl<C: Cluster> Fence<C> {
             let state = if is_final { InstanceState::Terminated } else { InstanceState::Stopped };
             steward_metrics().fences_of(state).inc();
         }
-        match &outcome {
-            Ok(()) if is_final => sleep(TO_BEGIN_DETACHES).await,
-            Err(error) if is_final && error.kind != Kind::Aborted => {}
-            Ok(()) if earlier.is_some_and(|age| age > IGNORED_AFTER) => {
-                return Err(Error::precondition(format!(
-                    "{evidence}, but Kubernetes has ignored the placeholder; see that it stays stopped, and delete \
-                     VolumeAttachment {names}"
-                )));
+        let setback = match outcome {
+            Err(error) if error.kind == Kind::Aborted => return Err(error),
+            Err(error) => error.to_string(),
+            Ok(()) if is_final || earlier.is_some_and(|age| age > IGNORED_AFTER) => {
+                sleep(TO_BEGIN_DETACHES.saturating_sub(earlier.unwrap_or_default())).await;
+                "Kubernetes has ignored the placeholder".to_owned()
             }
-            // A stopped instance could come back and use a VolumeAttachment that has not changed, so no
-            // precondition could make its deletion safe.
-            _ => return outcome,
+            Ok(()) => return Ok(()),
+        };
+        // A stopped instance could come back and use a VolumeAttachment that has not changed, so no
+        // precondition could make its deletion safe.
+        if !is_final {
+            return Err(Error::precondition(format!(
+                "{setback}; {evidence}, so see that it stays stopped, and delete VolumeAttachment {names}"
+            )));
         }
-        self.delete_attachments(name, attachments, &evidence).await.and(outcome)
+        self.delete_attachments(name, attachments, &format!("{setback}; {evidence}")).await
     }
 
     async fn require_deleted(&self, name: &str) -> Result<()> {
@@ -209,7 +212,14 @@ impl<C: Cluster> Fence<C> {
         evidence: &str,
     ) -> Result<()> {
         self.require_all_off(instances).await?;
-        self.cluster.create_placeholder(name).await?;
+        // The fallback takes a minute, so a failure that may pass gets a second try.
+        match self.cluster.create_placeholder(name).await {
+            Err(error) if error.kind == Kind::Unavailable => {
+                self.require_all_off(instances).await?;
+                self.cluster.create_placeholder(name).await?;
+            }
+            outcome => outcome?,
+        }
         retry_on_conflict(|| self.cluster.remove_placeholder(name)).await?;
         let message = format!(
             "{evidence} and the Node is deleted, so a placeholder Node has told Kubernetes to free its volumes"

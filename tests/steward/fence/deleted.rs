@@ -98,7 +98,7 @@ async fn only_a_terminated_instances_attachments_are_deleted_if_the_placeholder_
         pass(300).await;
         assert!(scene.pods().is_empty());
         assert_eq!(scene.is_detaching(), state == Terminated, "{state:?}, refused: {is_refused}");
-        assert_eq!(scene.reasons().contains(&json!("NotFenced")), is_refused || state == Stopped);
+        assert_eq!(scene.reasons().contains(&json!("NotFenced")), state == Stopped);
         assert_eq!(scene.reasons().iter().filter(|it| *it == "Fenced").count(), usize::from(!is_refused));
     }
 }

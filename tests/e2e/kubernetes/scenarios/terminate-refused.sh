@@ -24,8 +24,12 @@ new=$(spare_for "$old")
 
 machine_stop "$old"
 kubectl delete node "node-$old" >/dev/null
+sandbox instance stop "$(machine_instance "$old")" >/dev/null
+run_advice() { sh -c "$({ zonal-csi explain --pvc default/data-db-0 --output json || true; } | jq -r '.findings[0].fixes[0].command')"; }
+eventually mentions 'stays stopped, and delete VolumeAttachment csi-' run_advice
+step "node-$old is deleted and only stopped, and explain leads to the steward's reason"
+
 sandbox instance terminate "$(machine_instance "$old")" >/dev/null
-step "node-$old is deleted and terminated"
 eventually prints "$new" machine_of db-0
 eventually has_data db-0 "$mark"
 mentions 'only kubelets add Nodes' events_of "node-$old"
