@@ -18,6 +18,15 @@ namespace "zonal-csi" {
     path "zonal-csi/steward/*" {
       capabilities = ["write"]
     }
+
+    # To remember which per_alloc volumes it has seen. Only an operator may remove these.
+    path "zonal-csi/seen/*" {
+      capabilities = ["read", "write"]
+    }
+
+    path "zonal-csi/templates/*" {
+      capabilities = ["read"]
+    }
   }
 }
 

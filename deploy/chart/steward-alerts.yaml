@@ -47,3 +47,19 @@ groups:
           summary: "EC2 reports {{ $labels.volume_id }}, of claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, as impaired."
           description: "Run `zonal-csi explain --pvc {{ $labels.claim_namespace }}/{{ $labels.claim }}`."
           runbook: docs/troubleshooting.md#a-volume-is-impaired
+      - alert: ZonalCsiVolumeRegisteredTwice
+        expr: max by (volume_id) (zonal_csi_steward_volume_registered_twice) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than one claim stands for {{ $labels.volume_id }}."
+          description: "Deleting one destroys the data of all. Run `zonal-csi explain {{ $labels.volume_id }}`."
+          runbook: docs/troubleshooting.md#a-volume-is-registered-twice
+      - alert: ZonalCsiVolumeNotCreated
+        expr: max by (nomad_namespace, nomad_job) (zonal_csi_steward_allocations_without_volumes) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The steward has not created a volume that the Nomad job {{ $labels.nomad_job }} has lacked for 10 minutes."
+          description: "The leading steward's log gives the cause."
+          runbook: docs/troubleshooting.md#a-volume-is-not-created-on-demand

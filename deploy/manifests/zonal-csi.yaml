@@ -122,6 +122,8 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, delete]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

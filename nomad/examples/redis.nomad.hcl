@@ -1,5 +1,9 @@
 # Three Redis servers, each with a volume of its own: allocation N mounts redis[N], and runs in
-# that volume's zone. Make the volumes first:
+# that volume's zone. The steward creates the volumes if it has a template:
+#
+#   nomad var put -namespace zonal-csi zonal-csi/templates/redis capacity_min=10GiB max_volumes=5 encrypted=true
+#
+# Or make them yourself first:
 #
 #   n=0
 #   for zone in us-east-1a us-east-1b us-east-1c; do
@@ -7,6 +11,10 @@
 #     n=$((n + 1))
 #   done
 job "redis" {
+  meta {
+    zonal_csi_template = "redis"
+  }
+
   group "redis" {
     count = 3
 

@@ -1,6 +1,6 @@
 //! The default of `--driver-name`, and its parser.
 
-pub(super) const DEFAULT_DRIVER_NAME: &str = "zonal.ebs.csi";
+pub(super) use crate::model::DEFAULT_DRIVER_NAME;
 
 pub(super) fn driver_name(text: &str) -> Result<String, &'static str> {
     let is_plain = |c: char| c.is_ascii_alphanumeric();

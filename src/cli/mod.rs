@@ -12,6 +12,7 @@ mod metadata_sources;
 mod node;
 mod orchestrator;
 mod own_node;
+mod pasting;
 mod pre_stop;
 mod relocate;
 mod report;
@@ -28,7 +29,7 @@ mod volumes;
 
 use std::{ffi::OsString, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// A CSI driver for Amazon EBS on Kubernetes and Nomad.
 #[derive(Parser, Debug)]
@@ -68,11 +69,12 @@ enum Command {
     /// Fencing frees the volumes of a Kubernetes node or a Nomad client whose instance is stopped or
     /// terminated, so that its workloads can start elsewhere. On Kubernetes, follow moves the volumes of a pod
     /// that cannot be scheduled in their zone to a zone where it can, if their claims or StorageClasses have
-    /// the annotation zonal.ebs.csi/follow=true. The steward also reports impaired volumes.
+    /// the annotation zonal.ebs.csi/follow=true. On Nomad, it creates the missing per_alloc volumes of jobs
+    /// that name a template. It also reports volumes that are impaired or registered twice.
     ///
     /// Several stewards may run at once. They elect a leader, and only the leader runs the loops.
     Steward(steward::StewardArgs),
-    /// Say why a workload cannot use its volume, and how to fix that
+    /// Say why a pod, a job or a volume is stuck, and how to fix that
     Explain(explain::ExplainArgs),
     /// List volumes by zone, with their claims and the instances that they are attached to
     Volumes(volumes::VolumesArgs),
@@ -138,7 +140,11 @@ pub fn main() -> ExitCode {
         );
         return ExitCode::SUCCESS;
     }
-    let cli = Cli::parse_from(with_default_mode(args));
+    let cli = if pasting::is_kubectl_plugin() {
+        parse_as_plugin(args)
+    } else {
+        Cli::parse_from(with_default_mode(args))
+    };
     // The driver mostly waits for I/O, so two threads are enough on any number of cores.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
@@ -151,6 +157,17 @@ pub fn main() -> ExitCode {
         eprintln!("zonal-csi: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+/// A kubectl plugin is for operators, so it does not start the driver when it is given no subcommand.
+fn parse_as_plugin(args: Vec<OsString>) -> Cli {
+    let for_operators = ["explain", "volumes", "doctor", "move"];
+    let command = Cli::command().bin_name("kubectl zonal").arg_required_else_help(true);
+    let command = command.mut_subcommands(|it| {
+        let is_hidden = !for_operators.contains(&it.get_name());
+        it.hide(is_hidden)
+    });
+    Cli::from_arg_matches(&command.get_matches_from(args)).unwrap_or_else(|error| error.exit())
 }
 
 /// A first argument without a leading dash is the mode; otherwise the mode is `all`.

@@ -4,17 +4,14 @@ use std::{env, path::PathBuf};
 
 use clap::{Args, ValueEnum};
 
+use super::pasting::is_kubectl_plugin;
 use crate::{
-    model::{Kind, Result, VolumeId},
-    orchestrator::{
-        kubernetes,
-        nomad::Lookup,
-        usage::{ClaimName, Registration, Usage},
-    },
+    model::{Error, Result},
+    orchestrator::{kubernetes, nomad::Lookup, usage::Registration},
 };
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum Choice {
+pub(super) enum Choice {
     Kubernetes,
     Nomad,
     None,
@@ -28,14 +25,14 @@ pub struct OrchestratorArgs {
 
     /// How to reach Kubernetes from outside a pod
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub(super) kubeconfig: Option<PathBuf>,
 }
 
 impl OrchestratorArgs {
     /// `None` if there is no orchestrator to ask.
     pub async fn registrations(&self) -> Result<Option<Vec<Registration>>> {
         let asked = async {
-            match self.orchestrator.unwrap_or_else(|| self.detect()) {
+            match self.choice() {
                 Choice::Kubernetes => {
                     let client = kubernetes::client(self.kubeconfig.as_deref()).await?;
                     kubernetes::lookup::registrations(&client).await.map(Some)
@@ -44,39 +41,14 @@ impl OrchestratorArgs {
                 Choice::None => Ok(None),
             }
         };
-        asked.await.map_err(|mut error| {
-            error.message.push_str("; to go by EC2 alone, pass --orchestrator=none");
-            error
-        })
+        asked.await.map_err(or_ec2_alone)
     }
 
-    pub async fn usage(&self, claim: &ClaimName) -> Result<Usage> {
-        match claim {
-            ClaimName::Kubernetes { namespace, name } => {
-                let client = kubernetes::client(self.kubeconfig.as_deref()).await?;
-                kubernetes::lookup::usage(&client, namespace, name).await
-            }
-            ClaimName::Nomad { namespace, id } => Lookup::from_env()?.usage(namespace, id).await,
-        }
-    }
-
-    /// Returns `None` unless a claim is bound to the volume. A PersistentVolume can name a claim that it is
-    /// only reserved for.
-    pub async fn usage_of(&self, volume: &VolumeId) -> Result<Option<Usage>> {
-        let registrations = self.registrations().await?.unwrap_or_default().into_iter();
-        let Some(claim) = registrations.filter(|known| known.volume == *volume).find_map(|known| known.claim)
-        else {
-            return Ok(None);
-        };
-        match self.usage(&claim).await {
-            Err(error) if error.kind != Kind::NotFound => Err(error),
-            usage => Ok(usage.ok().filter(|usage| usage.volume.as_ref() == Some(volume))),
-        }
-    }
-
-    fn detect(&self) -> Choice {
+    pub(super) fn choice(&self) -> Choice {
         let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
-        if self.kubeconfig.is_some() {
+        if let Some(choice) = self.orchestrator {
+            choice
+        } else if self.kubeconfig.is_some() || is_kubectl_plugin() {
             Choice::Kubernetes
         } else if is_set("NOMAD_ADDR") {
             Choice::Nomad
@@ -89,4 +61,9 @@ impl OrchestratorArgs {
             Choice::None
         }
     }
+}
+
+pub(super) fn or_ec2_alone(mut error: Error) -> Error {
+    error.message.push_str("; to go by EC2 alone, pass --orchestrator=none");
+    error
 }

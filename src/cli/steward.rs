@@ -22,7 +22,7 @@ use crate::{
         leadership::{self, Lock},
         nomad::{Nomad, NomadCluster, VariableLock},
     },
-    steward::{self, Fence, Follow, NomadFence, VolumeHealth},
+    steward::{self, Fence, Follow, NomadFence, OnDemand, VolumeHealth},
     telemetry,
 };
 
@@ -128,9 +128,16 @@ async fn run_on_nomad(args: &StewardArgs, terminated: impl Future<Output = ()>) 
     let ec2 = args.connect_and_serve().await?;
     let servers = NomadCluster::new(nomad.clone(), args.driver_name.clone());
     let health = VolumeHealth { claims: servers.clone(), ec2: ec2.clone() };
+    let on_demand = OnDemand {
+        nomad: nomad.clone(),
+        cluster: servers.clone(),
+        ec2: ec2.clone(),
+        driver: args.driver_name.clone(),
+    };
     let fence = NomadFence { servers, ec2, heartbeat_timeout: args.nomad_heartbeat_timeout };
     let lock = VariableLock::new(nomad, format!("zonal-csi/steward/{}", args.lock_prefix()));
-    lead_until(terminated, lock, || steward::run_on_nomad(fence.clone(), health.clone())).await;
+    lead_until(terminated, lock, || steward::run_on_nomad(fence.clone(), on_demand.clone(), health.clone()))
+        .await;
     Ok(())
 }
 

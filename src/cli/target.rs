@@ -1,4 +1,4 @@
-//! Parses the `NAMESPACE/NAME` by which every command names a PersistentVolumeClaim.
+//! Parses the `NAMESPACE/NAME` by which commands name a PersistentVolumeClaim or a pod.
 
 use std::str::FromStr;
 
@@ -14,10 +14,6 @@ impl FromStr for Pvc {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-        let is_name = |part: &str| {
-            part.starts_with(is_plain) && part.chars().all(|c| is_plain(c) || c == '-' || c == '.')
-        };
         let parts = text.split_once('/').filter(|(namespace, name)| is_name(namespace) && is_name(name));
         parts
             .map(|(namespace, name)| Self { namespace: namespace.to_owned(), name: name.to_owned() })
@@ -29,4 +25,36 @@ impl From<Pvc> for ClaimName {
     fn from(Pvc { namespace, name }: Pvc) -> Self {
         Self::Kubernetes { namespace, name }
     }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Pod {
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl FromStr for Pod {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim();
+        let (namespace, name) =
+            text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
+        (namespace.is_none_or(is_name) && is_name(name))
+            .then(|| Self { namespace: namespace.map(str::to_owned), name: name.to_owned() })
+            .ok_or("a pod is named like default/db-0, or db-0")
+    }
+}
+
+/// Nomad allows capitals in a namespace, and Kubernetes does not.
+pub(super) fn namespace(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    is_name(&text.to_ascii_lowercase())
+        .then(|| text.to_owned())
+        .ok_or("a namespace has letters, digits and dashes")
+}
+
+fn is_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.starts_with(is_plain) && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
 }

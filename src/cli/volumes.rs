@@ -13,7 +13,10 @@ use super::{
     report::{OutputArgs, Page},
 };
 use crate::{
-    diagnosis::inventory::{self, Entry, Holder, Inventory, Mark},
+    diagnosis::{
+        inventory::{self, Entry, Holder, Inventory, Mark},
+        troubles::{Listing, Row},
+    },
     model::{AttachmentState, InstanceState, VolumeState, listed},
 };
 
@@ -22,8 +25,8 @@ const HEADINGS: [&str; 6] = ["VOLUME", "SIZE", "TYPE", "HOLDER", "CLAIM", "NOTE"
 #[derive(Args, Debug)]
 #[command(
     after_help = "An orphan is a volume that is not attached, and whose PersistentVolume is Released, or which \
-                  is this cluster's, over ten minutes old and unknown to the orchestrator. Exits with 0 if \
-                  there are no orphans, 3 if there are, and 1 if it cannot tell. It deletes nothing."
+                  is this cluster's, over ten minutes old and unknown to the orchestrator. Exits with 3 if a \
+                  volume is an orphan, is impaired or has two claims, and with 1 if it cannot tell. It deletes nothing."
 )]
 pub struct VolumesArgs {
     /// Report as orphans only volumes tagged with this cluster id [default: the id on the orchestrator's
@@ -45,15 +48,18 @@ pub async fn run(args: VolumesArgs) -> anyhow::Result<ExitCode> {
     let ec2 = args.aws.connect().await?;
     let registrations = args.cluster.registrations().await?;
     let inventory = inventory::take(&ec2, registrations.as_deref(), args.cluster_id.as_deref()).await?;
-    args.output.finish(&inventory, |page| print(page, &inventory), inventory.orphans().next().is_some())
+    let listing = Listing::of(&ec2, &inventory, &registrations.unwrap_or_default()).await;
+    let needs_attention =
+        inventory.orphans().next().is_some() || listing.volumes.iter().any(Row::has_problem);
+    args.output.finish(&listing, |page| print(page, &inventory, &listing), needs_attention)
 }
 
-fn print(page: &mut Page, inventory: &Inventory) {
+fn print(page: &mut Page, inventory: &Inventory, listing: &Listing) {
     if inventory.volumes.is_empty() {
         return page.line("There are no CSI volumes in this region.");
     }
     let mut widths = HEADINGS.map(str::len);
-    for cells in inventory.volumes.iter().map(cells) {
+    for cells in listing.volumes.iter().map(cells) {
         widths.iter_mut().zip(cells).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
     }
     let row = |[id, size, kind, holder, claim, note]: [String; 6]| {
@@ -61,30 +67,47 @@ fn print(page: &mut Page, inventory: &Inventory) {
         format!("  {id:a$}  {size:>b$}  {kind:c$}  {holder:d$}  {claim:e$}  {note}").trim_end().to_owned()
     };
     page.line(&page.paint(Style::new().dimmed(), &row(HEADINGS.map(str::to_owned))));
-    for zone in inventory.volumes.chunk_by(|a, b| a.zone == b.zone) {
-        page.line(&page.paint(Style::new().bold(), &format!("{}: {}", zone[0].zone, total(zone.iter()))));
-        for entry in zone {
-            let style = match entry.mark {
+    for rows in listing.volumes.chunk_by(|a, b| a.entry.zone == b.entry.zone) {
+        let heading = format!("{}: {}", rows[0].entry.zone, total(rows.iter().map(|it| it.entry)));
+        page.line(&page.paint(Style::new().bold(), &heading));
+        for volume in rows {
+            let style = match volume.entry.mark {
+                _ if volume.has_problem() => AnsiColor::Red.on_default(),
                 Some(Mark::Orphan) => AnsiColor::Yellow.on_default(),
                 Some(Mark::Moved { .. } | Mark::OtherCluster { .. }) => Style::new().dimmed(),
                 Some(Mark::Moving { .. }) | None => Style::new(),
             };
-            page.line(&page.paint(style, &row(cells(entry))));
+            page.line(&page.paint(style, &row(cells(volume))));
         }
     }
-    let footnote = if !inventory.orphans_checked {
-        "No orchestrator was asked, so claims come from the volumes' tags and orphans are not marked."
-            .to_owned()
-    } else if inventory.orphans().next().is_some() {
-        format!("Orphans have no claim and no holder, but may hold data: {}.", total(inventory.orphans()))
-    } else {
-        return;
-    };
-    page.line("");
-    page.paragraph(String::new(), "", &footnote);
+    for footnote in footnotes(inventory, listing) {
+        page.line("");
+        page.paragraph(String::new(), "", &footnote);
+    }
 }
 
-fn cells(entry: &Entry) -> [String; 6] {
+fn footnotes(inventory: &Inventory, listing: &Listing) -> impl Iterator<Item = String> {
+    let orphans =
+        format!("Orphans have no claim and no holder, but may hold data: {}.", total(inventory.orphans()));
+    let notes = [
+        (
+            !listing.orphans_checked,
+            "No orchestrator was asked, so claims come from the volumes' tags and orphans are not marked.",
+        ),
+        (inventory.orphans().next().is_some(), &orphans),
+        (
+            listing.volumes.iter().any(|volume| !volume.other_claims.is_empty()),
+            "Where claims share a volume, deleting one destroys the data of all. Give its id to explain.",
+        ),
+        (
+            !listing.health_checked,
+            "EC2's status checks could not be read, so impaired volumes are not marked.",
+        ),
+    ];
+    notes.map(|(applies, note)| applies.then(|| note.to_owned())).into_iter().flatten()
+}
+
+fn cells(Row { entry, other_claims, health }: &Row) -> [String; 6] {
     let note = match &entry.mark {
         Some(Mark::Orphan) => "orphan".to_owned(),
         Some(Mark::Moved { to }) => format!("moved to {to}"),
@@ -94,6 +117,11 @@ fn cells(entry: &Entry) -> [String; 6] {
         None if matches!(entry.state, VolumeState::Available | VolumeState::InUse) => String::new(),
         None => entry.state.to_string(),
     };
+    let shared = (!other_claims.is_empty()).then(|| format!("also claimed by {}", listed(other_claims)));
+    let health = health
+        .as_ref()
+        .map(|status| if status == "impaired" { status.clone() } else { format!("status {status}") });
+    let note = listed([Some(note).filter(|note| !note.is_empty()), health, shared].into_iter().flatten());
     let holders =
         if entry.holders.is_empty() { "-".to_owned() } else { listed(entry.holders.iter().map(holder)) };
     let claim = entry.claim.clone().unwrap_or_else(|| "-".to_owned());

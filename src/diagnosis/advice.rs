@@ -1,8 +1,12 @@
 //! The commands that `explain` suggests. People paste them, so every name in one is quoted.
 
 use crate::{
-    model::{InstanceId, VolumeId},
-    orchestrator::usage::{ClaimName, Node},
+    model::{DEFAULT_DRIVER_NAME, InstanceId, VolumeId},
+    orchestrator::{
+        inspection::{ClaimFacts, IdleController, Owner},
+        nomad::{STEWARD_JOB, STEWARD_NAMESPACE},
+        usage::{ClaimName, Node},
+    },
 };
 
 pub const REFUSALS: &str = "kubectl get events -n default --field-selector reason=NotFenced";
@@ -16,27 +20,82 @@ pub fn detach(volume: &VolumeId, instance: &InstanceId) -> String {
 }
 
 /// Returns the `zonal-csi move` command for this volume, without `--to` or `--abort`.
-pub fn move_of(volume: &VolumeId, claim: Option<&ClaimName>) -> String {
-    match claim {
-        None => format!("zonal-csi move {volume}"),
-        Some(claim @ ClaimName::Kubernetes { .. }) => {
-            format!("zonal-csi move --pvc {}", shell_word(&claim.to_string()))
+pub fn move_of(volume: &VolumeId, claim: Option<&ClaimFacts>) -> String {
+    let Some(claim) = claim else { return format!("zonal-csi move {volume}") };
+    let command = match &claim.usage.claim {
+        name @ ClaimName::Kubernetes { .. } => {
+            format!("zonal-csi move --pvc {}", shell_word(&name.to_string()))
         }
-        Some(ClaimName::Nomad { namespace, id }) => {
+        ClaimName::Nomad { namespace, id } => {
             format!("{}zonal-csi move --nomad-volume {}", in_namespace(namespace), shell_word(id))
         }
+    };
+    match claim.driver.as_deref().filter(|driver| *driver != DEFAULT_DRIVER_NAME) {
+        Some(driver) => format!("{command} --driver-name {}", shell_word(driver)),
+        None => command,
+    }
+}
+
+pub fn orchestrator(claim: &ClaimName) -> &'static str {
+    match claim {
+        ClaimName::Kubernetes { .. } => "Kubernetes",
+        ClaimName::Nomad { .. } => "Nomad",
     }
 }
 
 pub fn describe(claim: &ClaimName) -> String {
     match claim {
-        ClaimName::Kubernetes { namespace, name } => {
-            format!("kubectl describe pvc -n {} {}", shell_word(namespace), shell_word(name))
+        ClaimName::Kubernetes { namespace, name } => kubectl(namespace, "describe pvc", name),
+        ClaimName::Nomad { namespace, id } => nomad(namespace, "volume status", id),
+    }
+}
+
+pub fn describe_workload(owner: &Owner) -> String {
+    match owner {
+        Owner::Pod { namespace, name } => kubectl(namespace, "describe pod", name),
+        Owner::Job { namespace, allocation: Some(id), .. } => nomad(namespace, "alloc status", id),
+        Owner::Job { namespace, id, .. } => nomad(namespace, "job status", id),
+    }
+}
+
+pub fn explain_workload(owner: &Owner) -> String {
+    match owner {
+        Owner::Pod { namespace, name } => {
+            format!("zonal-csi explain --pod {}", shell_word(&format!("{namespace}/{name}")))
         }
-        ClaimName::Nomad { namespace, id } => {
-            format!("{}nomad volume status {}", in_namespace(namespace), shell_word(id))
+        Owner::Job { namespace, id, .. } => {
+            format!("{}zonal-csi explain --job {}", in_namespace(namespace), shell_word(id))
         }
     }
+}
+
+pub fn deregister(claim: &ClaimName) -> String {
+    let (namespace, id) = claim.parts();
+    nomad(namespace, "volume deregister", id)
+}
+
+pub fn resize(claim: &ClaimName, size_gib: u32) -> String {
+    let (namespace, name) = claim.parts();
+    let patch = serde_json::json!({ "spec": { "resources": { "requests": { "storage": format!("{size_gib}Gi") } } } });
+    format!("{} -p '{patch}'", kubectl(namespace, "patch pvc", name))
+}
+
+pub fn allow_expansion(class: &str) -> String {
+    format!(r#"kubectl patch storageclass {} -p '{{"allowVolumeExpansion":true}}'"#, shell_word(class))
+}
+
+pub fn on_controller(verb: &str, controller: &IdleController) -> String {
+    kubectl(&controller.namespace, &format!("{verb} deployment"), &controller.name)
+}
+
+pub fn on_steward(verb: &str) -> String {
+    format!("nomad job {verb} -namespace {STEWARD_NAMESPACE} {STEWARD_JOB}")
+}
+
+/// The selector spares a pod of the same name that has replaced this one on another node.
+pub fn force_delete(namespace: &str, pod: &str, node: &str) -> String {
+    let selector = shell_word(&format!("spec.nodeName={node},metadata.name={pod}"));
+    format!("kubectl delete pods -n {} --field-selector {selector} --force", shell_word(namespace))
 }
 
 pub fn uncordon(claim: &ClaimName, node: &Node) -> String {
@@ -53,18 +112,19 @@ pub fn cordon(claim: &ClaimName, node: &Node) -> String {
     }
 }
 
-/// Returns the command that tells the orchestrator that a node, whose instance is off, no longer uses the
-/// volume. Nomad has none that works, so there it is the command that finds the steward.
-pub fn release(claim: &ClaimName, node: &Node) -> String {
-    match claim {
-        ClaimName::Kubernetes { .. } => {
-            format!(
-                "kubectl taint node {} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute",
-                shell_word(&node.id)
-            )
-        }
-        ClaimName::Nomad { .. } => "nomad job status -namespace zonal-csi zonal-csi-steward".to_owned(),
-    }
+pub fn taint(node: &Node) -> String {
+    format!(
+        "kubectl taint node {} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute",
+        shell_word(&node.id)
+    )
+}
+
+pub fn nomad(namespace: &str, subcommand: &str, id: &str) -> String {
+    format!("{}nomad {subcommand} {}", in_namespace(namespace), shell_word(id))
+}
+
+fn kubectl(namespace: &str, subcommand: &str, name: &str) -> String {
+    format!("kubectl {subcommand} -n {} {}", shell_word(namespace), shell_word(name))
 }
 
 fn in_namespace(namespace: &str) -> String {

@@ -91,7 +91,15 @@ pub async fn take(
     let holders: BTreeSet<_> = volumes.iter().flat_map(|it| &it.attachments).map(|it| &it.instance).collect();
     let holders = try_join_all(holders.into_iter().map(|id| ec2.instance(id))).await?;
     let registered = volumes.iter().filter(|volume| known.contains_key(&volume.id));
+    let helpers = ec2.list_snapshots(Some(("tag-key", tags::MOVE_HELPER)));
+    let is_loose_copy = |it: &Volume| MoveState::of(it).moved_from.is_some() && !known.contains_key(&it.id);
+    let helpers = if registrations.is_some() && volumes.iter().any(is_loose_copy) {
+        helpers.await?.value
+    } else {
+        Vec::new()
+    };
     let context = Context {
+        unfinished: helpers.into_iter().filter_map(|snapshot| snapshot.volume).collect(),
         clusters: match cluster_id {
             Some(id) => BTreeSet::from([id]),
             None => registered.flat_map(|volume| tags::clusters(&volume.tags)).collect(),
@@ -109,6 +117,8 @@ struct Context<'a> {
     known: Option<BTreeMap<&'a VolumeId, &'a Registration>>,
     clusters: BTreeSet<&'a str>,
     states: BTreeMap<InstanceId, InstanceState>,
+    /// The sources of moves whose snapshots still exist. A move removes those after it has repointed the claim.
+    unfinished: BTreeSet<VolumeId>,
     now: Timestamp,
 }
 
@@ -142,7 +152,7 @@ impl Context<'_> {
     }
 
     fn mark(&self, volume: &Volume) -> Option<Mark> {
-        let MoveState { moved_to, moving_to, .. } = MoveState::of(volume);
+        let MoveState { moved_to, moving_to, moved_from, .. } = MoveState::of(volume);
         if let Some(copy) = moved_to {
             return Some(Mark::Moved { to: copy.to_owned() });
         }
@@ -151,6 +161,9 @@ impl Context<'_> {
         }
         match self.known.as_ref()?.get(&volume.id) {
             Some(registration) if !registration.is_released => return None,
+            None if self.unfinished.iter().any(|source| moved_from == Some(source.as_str())) => {
+                return Some(Mark::Moving { to: volume.location.zone.to_string() });
+            }
             None if !self.is_ours(volume) => {
                 return Some(Mark::OtherCluster {
                     cluster: tags::clusters(&volume.tags).next().map(str::to_owned),

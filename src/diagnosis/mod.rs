@@ -6,6 +6,8 @@ pub mod checkup;
 pub mod explanation;
 pub mod inventory;
 mod rules;
+pub(crate) mod troubles;
+pub(crate) mod workloads;
 
 pub(crate) use advice::shell_word;
 use serde::Serialize;

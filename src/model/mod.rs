@@ -32,3 +32,5 @@ pub use volume_type::{Iops, VolumeType};
 
 /// The id of the volume that the steward registers with Nomad for a moment, to make it release lost claims.
 pub(crate) const NUDGE_VOLUME: &str = "zonal-csi-nudge";
+
+pub(crate) const DEFAULT_DRIVER_NAME: &str = "zonal.ebs.csi";

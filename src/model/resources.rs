@@ -184,6 +184,10 @@ impl Volume {
         self.attachments.iter().find(|attachment| attachment.instance == *instance)
     }
 
+    pub(crate) fn is_usable_in(&self, zone: &Zone) -> bool {
+        self.location.zone == *zone || self.standby_zone.as_ref() == Some(zone)
+    }
+
     /// Deletion cannot be undone, so even a stale read that shows it is true.
     pub fn is_deleted(&self) -> bool {
         matches!(self.state, VolumeState::Deleting | VolumeState::Deleted)

@@ -1,7 +1,5 @@
 //! What the steward asks of either orchestrator about the claims of its volumes.
 
-use std::collections::BTreeMap;
-
 use super::kubernetes::events::Notice;
 use crate::model::{Result, VolumeId};
 
@@ -13,11 +11,11 @@ pub(crate) struct Claim {
 }
 
 pub(crate) trait Claims: Clone + Send + Sync + 'static {
-    /// Returns the claim of each of this driver's volumes that `is_wanted`, if it has one.
+    /// Returns the claims of this driver's volumes. It asks `is_wanted` once for each claim.
     fn of_volumes(
         &self,
-        is_wanted: impl Fn(&VolumeId) -> bool + Send + Sync,
-    ) -> impl Future<Output = Result<BTreeMap<VolumeId, Claim>>> + Send;
+        is_wanted: impl FnMut(&VolumeId) -> bool + Send,
+    ) -> impl Future<Output = Result<Vec<(VolumeId, Claim)>>> + Send;
 
     /// Tells the claim's owner, as far as the orchestrator has a way to.
     fn report(&self, claim: &Claim, notice: Notice) -> impl Future<Output = ()> + Send;

@@ -10,9 +10,17 @@ pub enum ClaimName {
     Nomad { namespace: String, id: String },
 }
 
+impl ClaimName {
+    /// The namespace, and the name or the id.
+    pub(crate) fn parts(&self) -> (&str, &str) {
+        let (Self::Kubernetes { namespace, name } | Self::Nomad { namespace, id: name }) = self;
+        (namespace, name)
+    }
+}
+
 impl std::fmt::Display for ClaimName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Kubernetes { namespace, name } | Self::Nomad { namespace, id: name }) = self;
+        let (namespace, name) = self.parts();
         write!(f, "{namespace}/{name}")
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! Each loop has a file or a folder of its own, with a type whose `run` method never returns. This file
 //! spawns each loop as a named task, so that a busy loop holds up neither the other loops nor the task
-//! that renews the leader's lock. To add a loop, spawn it here, and have it
-//! report each pass to a `LoopHealth`.
+//! that renews the leader's lock. To add a loop, spawn it here, and have it report each pass to a
+//! `LoopHealth`.
 //!
 //! All the tasks are aborted when this process loses the lock or is told to end, and a loop that panics
 //! ends the process. A loop's safety must not depend on the election: the loop may be aborted at any
@@ -14,6 +14,8 @@ mod fence;
 mod fence_nomad;
 mod follow;
 mod off;
+mod on_demand;
+mod registrations;
 mod tasks;
 mod volume_health;
 
@@ -24,6 +26,8 @@ pub use fence::Fence;
 #[doc(hidden)]
 pub use fence_nomad::{NomadFence, Servers};
 pub use follow::Follow;
+pub(crate) use on_demand::OnDemand;
+use registrations::Registrations;
 use tasks::LoopTasks;
 pub(crate) use volume_health::VolumeHealth;
 
@@ -39,18 +43,27 @@ pub(crate) async fn run_on_kubernetes(
     let mut tasks = LoopTasks::default();
     tasks.spawn("fence", async move { fence.run().await });
     tasks.spawn("follow", async move { follow.run().await });
-    tasks.spawn("volume-health", async move { health.run().await });
+    spawn_reporters(&mut tasks, health);
     tasks.supervise().await
 }
 
 /// Runs every loop that Nomad has, until this future is dropped.
 pub(crate) async fn run_on_nomad(
     fence: NomadFence<impl Servers>,
+    on_demand: OnDemand,
     health: VolumeHealth<impl Claims>,
 ) -> Infallible {
     let _leading = steward_metrics().lead();
     let mut tasks = LoopTasks::default();
     tasks.spawn("fence", async move { fence.run().await });
-    tasks.spawn("volume-health", async move { health.run().await });
+    tasks.spawn("on-demand", async move { on_demand.run().await });
+    spawn_reporters(&mut tasks, health);
     tasks.supervise().await
+}
+
+/// These loops only report, and are the same on both orchestrators.
+fn spawn_reporters(tasks: &mut LoopTasks, health: VolumeHealth<impl Claims>) {
+    let registrations = Registrations { claims: health.claims.clone() };
+    tasks.spawn("registrations", async move { registrations.run().await });
+    tasks.spawn("volume-health", async move { health.run().await });
 }

@@ -1,6 +1,6 @@
 //! Reports the claims whose volumes fail EC2's status checks.
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use tokio::time::sleep;
 
@@ -26,7 +26,7 @@ impl<C: Claims> VolumeHealth<C> {
     pub async fn run(&self) -> Infallible {
         let (mut health, mut table) =
             (LoopHealth::start("volume-health"), steward_metrics().impaired_volumes());
-        let mut reported = BTreeMap::new();
+        let mut reported = Vec::new();
         loop {
             let outcome = self.scan(&mut reported, &mut table, &health).await;
             if let Err(error) = &outcome {
@@ -40,13 +40,13 @@ impl<C: Claims> VolumeHealth<C> {
     /// A scan that fails changes nothing, because an error is no sign that a volume has recovered.
     async fn scan(
         &self,
-        reported: &mut BTreeMap<VolumeId, Claim>,
+        reported: &mut Vec<(VolumeId, Claim)>,
         table: &mut Table,
         health: &LoopHealth,
     ) -> Result<()> {
         let statuses = self.ec2.abnormal_volumes().await?;
         let claims = match statuses.is_empty() {
-            true => BTreeMap::new(),
+            true => Vec::new(),
             false => self.claims.of_volumes(|id| statuses.contains_key(id)).await?,
         };
         let impaired = || claims.iter().filter_map(|(id, claim)| Some((claim, statuses.get(id)?)));
@@ -64,7 +64,7 @@ impl<C: Claims> VolumeHealth<C> {
             self.claims.report(claim, Notice::warning("VolumeImpaired", message)).await;
             health.advance();
         }
-        for (id, claim) in reported.iter().filter(|(id, _)| !statuses.contains_key(*id)) {
+        for (id, claim) in reported.iter().filter(|(id, _)| !statuses.contains_key(id)) {
             let message = format!("EC2 no longer reports a problem with {id}");
             self.claims.report(claim, Notice::normal("VolumeRecovered", message)).await;
             health.advance();

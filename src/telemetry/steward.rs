@@ -19,6 +19,9 @@ pub(crate) struct StewardMetrics {
     moves: Gauges,
     ended_moves: Family<Labels, Counter>,
     impaired_volumes: Gauges,
+    shared_volumes: Gauges,
+    unprovided_allocations: Gauges,
+    created_volumes: Counter,
 }
 
 /// While this exists, the process is reported as the leader.
@@ -49,6 +52,14 @@ impl StewardMetrics {
         ours.register("moving_volumes", "Volumes whose move is unfinished", self.moves.clone());
         ours.register("move_attempts", "Attempts to move a pod's volumes", self.ended_moves.clone());
         ours.register("volume_impaired", "A volume that fails EC2's checks", self.impaired_volumes.clone());
+        ours.register(
+            "volume_registered_twice",
+            "A claim that shares its volume",
+            self.shared_volumes.clone(),
+        );
+        let help = "Allocations whose volumes cannot be created on demand";
+        ours.register("allocations_without_volumes", help, self.unprovided_allocations.clone());
+        ours.register("created_volumes", "Volumes that were created on demand", self.created_volumes.clone());
     }
 
     pub fn lead(&self) -> Leading {
@@ -79,6 +90,18 @@ impl StewardMetrics {
 
     pub fn impaired_volumes(&self) -> Table {
         Table::new(&self.impaired_volumes)
+    }
+
+    pub fn shared_volumes(&self) -> Table {
+        Table::new(&self.shared_volumes)
+    }
+
+    pub fn unprovided_allocations(&self) -> Table {
+        Table::new(&self.unprovided_allocations)
+    }
+
+    pub fn created_volumes(&self) -> &Counter {
+        &self.created_volumes
     }
 }
 

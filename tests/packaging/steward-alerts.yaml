@@ -15,6 +15,10 @@ tests:
         values: 0 1x40 2x20
       - series: zonal_csi_steward_volume_impaired{claim_namespace="shop", claim="data", volume_id="vol-1", status="impaired"}
         values: 1x60
+      - series: zonal_csi_steward_volume_registered_twice{claim_namespace="shop", claim="data", volume_id="vol-1"}
+        values: 1x60
+      - series: zonal_csi_steward_allocations_without_volumes{nomad_namespace="shop", nomad_job="db"}
+        values: 0x5 2x55
     promql_expr_test:
       - expr: count by (alertname, loop, node_name, claim) (ALERTS{alertstate="firing"})
         eval_time: 50m
@@ -25,6 +29,8 @@ tests:
           - {value: 1, labels: '{alertname="ZonalCsiMoveStuck"}'}
           - {value: 1, labels: '{alertname="ZonalCsiMoveFailing"}'}
           - {value: 1, labels: '{alertname="ZonalCsiVolumeImpaired", claim="data"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiVolumeRegisteredTwice"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiVolumeNotCreated"}'}
   - interval: 1m
     input_series:
       - series: zonal_csi_steward_leader{pod="a"}
@@ -44,6 +50,10 @@ tests:
         values: 0x5 1x55
       - series: zonal_csi_steward_volume_impaired{claim_namespace="shop", claim="data", volume_id="vol-1", status="warning"}
         values: 1x60
+      - series: zonal_csi_steward_volume_registered_twice{claim_namespace="shop", claim="data", volume_id="vol-1"}
+        values: 1x5 stale
+      - series: zonal_csi_steward_allocations_without_volumes{nomad_namespace="shop", nomad_job="db"}
+        values: 0x5 2 2 0x53
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
         eval_time: 60m

@@ -7,6 +7,8 @@ mod election;
 mod explain;
 mod fence;
 mod monitoring;
+mod nomad;
+mod on_demand;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;

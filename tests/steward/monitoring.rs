@@ -1,6 +1,6 @@
 //! What the steward's process reports through its metrics, and about the health of volumes.
 
-use std::{net::TcpListener, time::Duration};
+use std::{net::TcpListener, process::Stdio, time::Duration};
 
 use serde_json::json;
 use tokio::{
@@ -15,17 +15,21 @@ use crate::{
 };
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
-struct Steward {
+pub struct Steward {
     address: String,
     _process: Child,
 }
 
 impl Steward {
-    fn start(terminal: &Terminal) -> Self {
+    pub fn start(terminal: &Terminal, line: &str) -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let process = terminal.command(&format!("steward --http-endpoint={address}")).spawn().unwrap();
+        let process = terminal
+            .command(&format!("{line} --http-endpoint={address}"))
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         Self { address, _process: process }
     }
 
@@ -38,7 +42,7 @@ impl Steward {
         text.lines().filter_map(|line| line.strip_prefix("zonal_csi_steward_")).map(str::to_owned).collect()
     }
 
-    async fn until(&self, holds: impl Fn(&[String]) -> bool) -> Vec<String> {
+    pub async fn until(&self, holds: impl Fn(&[String]) -> bool) -> Vec<String> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let series = self.series().await;
@@ -55,7 +59,7 @@ impl Steward {
     }
 }
 
-fn loops_that_have_succeeded(series: &[String]) -> Vec<&str> {
+pub fn loops_that_have_succeeded(series: &[String]) -> Vec<&str> {
     let loops = series.iter().filter_map(|it| it.strip_prefix("loop_last_success_timestamp_seconds{loop=\""));
     let mut names: Vec<_> =
         loops.filter_map(|it| it.split_once("\"} ")).filter(|it| it.1 != "0").map(|it| it.0).collect();
@@ -68,14 +72,17 @@ async fn only_the_leader_reports_its_loops_and_one_that_fails_shows_no_success()
     let world = World::new();
     world.api.refuse("GET pods", true);
     let terminal = Terminal::with_kubernetes(&world).await;
-    let leader = Steward::start(&terminal);
-    let series =
-        leader.until(|it| loops_that_have_succeeded(it) == ["deleted-nodes", "fence", "volume-health"]).await;
+    let leader = Steward::start(&terminal, "steward");
+    let series = leader
+        .until(|it| {
+            loops_that_have_succeeded(it) == ["deleted-nodes", "fence", "registrations", "volume-health"]
+        })
+        .await;
     for line in ["leader 1", "loop_last_success_timestamp_seconds{loop=\"follow\"} 0"] {
         assert!(series.iter().any(|it| it == line), "{series:#?}");
     }
 
-    let standby = Steward::start(&terminal);
+    let standby = Steward::start(&terminal, "steward");
     let series = standby.until_it_shows("leader 0").await;
     assert!(series.iter().all(|it| it.ends_with(" 0") && !it.starts_with("loop")), "{series:#?}");
 }
@@ -89,7 +96,7 @@ async fn a_refusal_to_fence_shows_until_the_node_is_fenced() {
     let lease = json!({ "renewTime": "2020-01-01T00:00:00.000000Z", "leaseDurationSeconds": 40 });
     world.edit("leases", "n1", json!({ "metadata": { "namespace": "kube-node-lease" }, "spec": lease }));
     let terminal = Terminal::with_kubernetes(&world).await;
-    let steward = Steward::start(&terminal);
+    let steward = Steward::start(&terminal, "steward");
     steward.until_it_shows("node_not_fenced{node_name=\"n1\"} 1").await;
 
     world.set_state(&instance, InstanceState::Terminated);
@@ -109,7 +116,7 @@ async fn an_impaired_volume_of_ours_gets_an_event_on_its_claim_and_a_gauge() {
         world.region.edit_volume(id, |volume| volume.impaired = true).unwrap();
     }
     let terminal = Terminal::with_kubernetes(&world).await;
-    let steward = Steward::start(&terminal);
+    let steward = Steward::start(&terminal, "steward");
     let series = steward.until(|it| loops_that_have_succeeded(it).contains(&"volume-health")).await;
     let gauges: Vec<_> = series.iter().filter(|it| it.starts_with("volume_impaired")).collect();
     let labels =
@@ -125,4 +132,25 @@ async fn an_impaired_volume_of_ours_gets_an_event_on_its_claim_and_a_gauge() {
     );
     let (_, advice) = event["message"].as_str().unwrap().split_once("run: zonal-csi ").unwrap();
     assert!(terminal.run(advice).await.stdout.contains("enable-volume-io"));
+}
+
+#[tokio::test]
+async fn claims_that_share_a_volume_each_get_an_event_and_a_gauge() {
+    let world = World::new();
+    let volume = world.claim("data", csi_volume());
+    world.bind("twin", crate::world::DRIVER, &volume);
+    world.claim("alone", csi_volume());
+    let terminal = Terminal::with_kubernetes(&world).await;
+    let steward = Steward::start(&terminal, "steward");
+    let series = steward.until(|it| loops_that_have_succeeded(it).contains(&"registrations")).await;
+    assert_eq!(
+        series.iter().filter(|it| it.starts_with("volume_registered_twice") && it.contains(&volume)).count(),
+        2
+    );
+
+    let events = world.api.all("events");
+    let claims: Vec<_> = events.iter().map(|event| &event["involvedObject"]["name"]).collect();
+    assert_eq!(claims, ["data", "twin"]);
+    let (_, advice) = events[0]["message"].as_str().unwrap().split_once("run: zonal-csi ").unwrap();
+    assert!(terminal.run(advice).await.stdout.contains("also behind shop/twin"));
 }

@@ -30,9 +30,13 @@ impl Terminal {
     }
 
     pub async fn with_kubernetes(world: &World) -> Self {
+        Self::with_api(world, world.api.router()).await
+    }
+
+    pub async fn with_api(world: &World, api: Router) -> Self {
         let mut terminal = Self::new(world).await;
         let config = json!({
-            "clusters": [{ "name": "test", "cluster": { "server": serve(world.api.router()).await } }],
+            "clusters": [{ "name": "test", "cluster": { "server": serve(api).await } }],
             "contexts": [{ "name": "test", "context": { "cluster": "test" } }],
             "current-context": "test",
         });
@@ -50,7 +54,7 @@ impl Terminal {
 
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_zonal-csi"));
-        command.args(line.split(' ')).env_clear().envs(&self.variables).env("HOME", self.home.path());
+        command.args(line.split_whitespace()).env_clear().envs(&self.variables).env("HOME", self.home.path());
         command.stdin(Stdio::null()).kill_on_drop(true);
         command
     }

@@ -1,7 +1,7 @@
 //! `volumes` lists, and calls a volume an orphan only when it can know.
 
 use serde_json::{Value, json};
-use zonal_csi::sandbox::{InstanceState, NewVolume};
+use zonal_csi::sandbox::{Fault, InstanceState, NewVolume};
 
 use crate::{
     terminal::Terminal,
@@ -92,4 +92,28 @@ async fn control_characters_in_a_tag_do_not_reach_the_terminal() {
     world.region.add_volume(csi_volume().tag("CSIVolumeName", "db\u{9b}2J\nforged")).unwrap();
     let printed = Terminal::new(&world).await.run("volumes").await.stdout;
     assert!(printed.contains(r"db\u{9b}2J\nforged"), "{printed}");
+}
+
+#[tokio::test]
+async fn the_copy_of_an_unfinished_move_is_no_orphan() {
+    let world = World::new();
+    let source = world.claim("data", csi_volume());
+    let copy = world.region.add_volume(csi_volume().tag("zonal.ebs.csi/moved-from", &source)).unwrap();
+    let terminal = Terminal::with_kubernetes(&world).await;
+    assert_eq!(entry(&terminal.json("volumes").await.1, &copy).unwrap()["mark"]["kind"], "orphan");
+    world.region.add_snapshot(&source, &[("zonal.ebs.csi/move-of", &source)]).unwrap();
+    let (code, report) = terminal.json("volumes").await;
+    assert_eq!((code, &entry(&report, &copy).unwrap()["mark"]), (0, &json!({ "kind": "moving", "to": A })));
+}
+
+#[tokio::test]
+async fn an_impaired_volume_is_noted_and_health_that_cannot_be_read_is_not_taken_for_good() {
+    let world = World::new();
+    let volume = world.claim("data", csi_volume());
+    world.region.edit_volume(&volume, |it| it.impaired = true).unwrap();
+    let terminal = Terminal::with_kubernetes(&world).await;
+    let outcome = terminal.run("volumes").await;
+    assert!(outcome.code == 3 && outcome.stdout.contains("shop/data  impaired"), "{}", outcome.stdout);
+    world.region.inject(Fault::error("DescribeVolumeStatus", "UnauthorizedOperation"));
+    assert!(terminal.run("volumes").await.stdout.contains("impaired volumes are not marked"));
 }

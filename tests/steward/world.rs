@@ -59,7 +59,7 @@ impl World {
         let (volume, size) = (format!("pv-{name}"), json!({ "storage": "1Gi" }));
         let (csi, claim) = (
             json!({ "driver": driver, "volumeHandle": handle }),
-            json!({ "namespace": "shop", "name": name }),
+            json!({ "namespace": "shop", "name": name, "uid": format!("uid-{name}") }),
         );
         let bound = json!({ "spec": { "csi": csi, "claimRef": claim }, "status": { "phase": "Bound" } });
         self.edit("persistentvolumes", &volume, bound);

@@ -68,6 +68,9 @@ subjects:
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, delete]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
+{{- /* These are for `explain`, which can be run in the controller's pod. */}}
+- {apiGroups: [""], resources: [events], verbs: [list]}
+- {apiGroups: [apps], resources: [deployments], verbs: [list]}
 {{- end }}
 
 {{- define "zonal.rules.steward-heartbeats" }}

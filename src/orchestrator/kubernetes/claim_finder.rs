@@ -1,7 +1,5 @@
 //! Finds the claims that stand for EBS volumes, and records Events on them.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
 use kube::{Api, Client, api::ListParams};
 
@@ -25,8 +23,8 @@ pub(crate) struct ClaimFinder {
 impl Claims for ClaimFinder {
     async fn of_volumes(
         &self,
-        is_wanted: impl Fn(&VolumeId) -> bool + Send + Sync,
-    ) -> Result<BTreeMap<VolumeId, Claim>> {
+        mut is_wanted: impl FnMut(&VolumeId) -> bool + Send,
+    ) -> Result<Vec<(VolumeId, Claim)>> {
         let entry = |volume: PersistentVolume| {
             let is_bound = volume.status.as_ref()?.phase.as_deref() == Some("Bound");
             let is_ours = objects::driver_of(&volume) == Some(&self.driver);
@@ -35,7 +33,7 @@ impl Claims for ClaimFinder {
             Some((id, Claim { namespace: claim.namespace?, name: claim.name?, uid: claim.uid }))
         };
         let volumes = Api::all(self.client.clone());
-        Ok(list("list PersistentVolumes", volumes, ListParams::default(), entry).await?.into_iter().collect())
+        list("list PersistentVolumes", volumes, ListParams::default(), entry).await
     }
 
     async fn report(&self, claim: &Claim, notice: Notice) {

@@ -16,11 +16,10 @@ use super::{
     api::{call, list},
     events::Notice,
     fencing::{FENCED_LABEL, Fencing},
+    objects,
 };
 use crate::model::{InstanceId, Kind, Result};
 
-/// external-attacher writes this before it asks for an attach.
-const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
 const PLACEHOLDER_LABEL: &str = "zonal.ebs.csi/placeholder";
 /// The first thing that a kubelet does with a Node that it finds under its name is to add this label.
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -53,7 +52,7 @@ impl Fencing {
             let is_orphaned = it.spec.attacher == self.driver
                 && it.metadata.deletion_timestamp.is_none()
                 && !present.contains(&it.spec.node_name);
-            let instance = it.annotations().get(NODE_ID).filter(|_| is_orphaned)?.parse().ok()?;
+            let instance = objects::attached_instance(&it).filter(|_| is_orphaned)?;
             let (name, uid, version) = (it.name_any(), it.uid()?, it.resource_version()?);
             Some((it.spec.node_name, Attachment { name, uid, version, instance }))
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::{
-        core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
+        core::v1::{PersistentVolume, PersistentVolumeClaim, Pod},
         storage::v1::{CSINode, VolumeAttachment},
     },
     apimachinery::pkg::api::resource::Quantity,
@@ -14,11 +14,17 @@ use kube::{Api, Client, ResourceExt, api::ListParams};
 use super::{
     api::{call, list},
     objects,
+    survey::Survey,
 };
 use crate::{
-    model::{Error, Result, quoted, topology::ZONE_KEY},
-    orchestrator::usage::{self, ClaimName, Registration, Resize, Transfer, Usage, Workload},
+    model::{Error, Kind, Result, quoted},
+    orchestrator::{
+        inspection::{ClaimFacts, Hold},
+        usage::{self, ClaimName, Registration, Resize, Transfer, Usage, Workload},
+    },
 };
+
+const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 
 /// Every PersistentVolume that stands for an EBS volume, whatever its driver.
 pub async fn registrations(client: &Client) -> Result<Vec<Registration>> {
@@ -33,73 +39,99 @@ pub async fn registrations(client: &Client) -> Result<Vec<Registration>> {
 }
 
 pub async fn usage(client: &Client, namespace: &str, name: &str) -> Result<Usage> {
-    let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace);
-    let claim = call("get the claim", claims.get_opt(name)).await?.ok_or_else(|| {
-        Error::not_found(format!("there is no claim {namespace}/{name}; see kubectl get pvc -n {namespace}"))
-    })?;
-    let pods = Api::namespaced(client.clone(), namespace);
-    let mut usage = Usage {
-        claim: ClaimName::Kubernetes { namespace: namespace.to_owned(), name: name.to_owned() },
-        volume: None,
-        workloads: list("list pods", pods, ListParams::default(), |pod| workload(&pod, name)).await?,
-        nodes: Vec::new(),
-        transfers: Vec::new(),
-        resize: resize(&claim),
-        lacks_controller: false,
-    };
-    let Some(bound) = claim.spec.and_then(|spec| spec.volume_name).filter(|name| !name.is_empty()) else {
-        return Ok(usage);
-    };
-    let volumes = Api::<PersistentVolume>::all(client.clone());
-    let volume = call("get the claim's PersistentVolume", volumes.get(&bound)).await?;
-    let driver = objects::driver_of(&volume).unwrap_or_default();
-    usage.volume = Some(objects::ebs_volume(&volume).ok_or_else(|| {
-        Error::invalid(format!("{namespace}/{name} is not on EBS: its driver is {}", quoted(driver)))
-    })?);
-
-    let of_driver = |it: VolumeAttachment| (it.spec.attacher == driver).then_some(it);
-    let attachments =
-        list("list VolumeAttachments", Api::all(client.clone()), ListParams::default(), of_driver);
-    let (own, others): (Vec<_>, Vec<_>) = (attachments.await?.into_iter())
-        .partition(|attachment| attachment.spec.source.persistent_volume_name.as_ref() == Some(&bound));
-    usage.transfers = own.into_iter().filter_map(transfer).collect();
-    usage.nodes = nodes(client, driver, &others).await?;
-    Ok(usage)
+    Ok(Survey::new(client.clone()).usage(namespace, name).await?.0.usage)
 }
 
-async fn nodes(client: &Client, driver: &str, others: &[VolumeAttachment]) -> Result<Vec<usage::Node>> {
-    let entry = |node: CSINode| Some((node.name_any(), objects::registration(&node, driver)?.clone()));
-    let registered = list("list CSINodes", Api::all(client.clone()), ListParams::default(), entry).await?;
-    let registered: BTreeMap<_, _> = registered.into_iter().collect();
-    let describe = |node: Node| {
-        let name = node.name_any();
-        let registration = registered.get(&name)?;
-        let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        Some(usage::Node {
-            instance: registration.node_id.parse().ok(),
-            zone: node.labels().get(ZONE_KEY).and_then(|zone| zone.parse().ok()),
-            is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
-            is_cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
-            other_volumes: others.iter().filter(|attachment| attachment.spec.node_name == name).count(),
-            limit: registration.allocatable.as_ref().and_then(|it| usize::try_from(it.count?).ok()),
-            id: name.clone(),
-            name,
-        })
-    };
-    list("list Nodes", Api::all(client.clone()), ListParams::default(), describe).await
+impl Survey {
+    /// Returns the facts that cannot be done without, and the claim that they are about.
+    pub(super) async fn usage(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(ClaimFacts, PersistentVolumeClaim)> {
+        let claim = self.get_claim(namespace, name).await?.ok_or_else(|| {
+            Error::not_found(format!(
+                "there is no claim {namespace}/{name}; see kubectl get pvc -n {namespace}"
+            ))
+        })?;
+        let mut facts = ClaimFacts::from(Usage {
+            claim: ClaimName::Kubernetes { namespace: namespace.to_owned(), name: name.to_owned() },
+            volume: None,
+            workloads: self.pods(namespace).await?.iter().filter_map(|pod| workload(pod, name)).collect(),
+            nodes: Vec::new(),
+            transfers: Vec::new(),
+            resize: resize(&claim),
+            lacks_controller: false,
+        });
+        let Some(bound) = objects::bound_volume(&claim) else {
+            facts.driver = claim.annotations().get(PROVISIONER).cloned();
+            return Ok((facts, claim));
+        };
+        let volumes = Api::<PersistentVolume>::all(self.client.clone());
+        let volume = call("get the claim's PersistentVolume", volumes.get(bound)).await;
+        let volume = volume.map_err(|error| match error.kind {
+            Kind::NotFound => error.with_kind(Kind::FailedPrecondition),
+            _ => error,
+        })?;
+        let driver = objects::driver_of(&volume).unwrap_or_default();
+        facts.usage.volume = Some(objects::ebs_volume(&volume).ok_or_else(|| {
+            Error::invalid(format!("{namespace}/{name} is not on EBS: its driver is {}", quoted(driver)))
+        })?);
+
+        let attachments = self.attachments().await?.iter().filter(|it| it.spec.attacher == driver);
+        let (own, others): (Vec<_>, Vec<_>) =
+            attachments.partition(|it| it.spec.source.persistent_volume_name.as_deref() == Some(bound));
+        facts.usage.nodes = self.nodes_of(driver, &others).await?;
+        facts.usage.transfers = own.iter().filter_map(|it| transfer((*it).clone())).collect();
+        facts.holds = own.into_iter().filter_map(|it| hold(it, &facts.usage)).collect();
+        facts.driver = Some(driver.to_owned());
+        facts.bytes = capacity(&claim);
+        Ok((facts, claim))
+    }
+
+    async fn nodes_of(&self, driver: &str, others: &[&VolumeAttachment]) -> Result<Vec<usage::Node>> {
+        let mut counts = BTreeMap::<&str, usize>::new();
+        others.iter().for_each(|attachment| *counts.entry(&attachment.spec.node_name).or_default() += 1);
+        let nodes = self.nodes().await?;
+        let describe = |csi_node: &CSINode| {
+            let name = csi_node.name_any();
+            let (node, registration) = (nodes.get(&name)?, objects::registration(csi_node, driver)?);
+            Some(usage::Node {
+                instance: registration.node_id.parse().ok(),
+                zone: objects::zone(node),
+                is_ready: objects::is_ready(node),
+                is_cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
+                other_volumes: counts.get(name.as_str()).copied().unwrap_or_default(),
+                limit: registration.allocatable.as_ref().and_then(|it| usize::try_from(it.count?).ok()),
+                id: name.clone(),
+                name,
+            })
+        };
+        Ok(self.csi_nodes().await?.iter().filter_map(describe).collect())
+    }
 }
 
 fn workload(pod: &Pod, claim: &str) -> Option<Workload> {
-    let status = pod.status.as_ref();
-    // The kubelet mounts a pod's volumes before it creates the pod sandbox, which this condition reports.
-    let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
-    let has_sandbox = conditions.any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "True");
-    (!objects::has_ended(pod) && objects::claims(pod).iter().any(|name| name == claim)).then(|| Workload {
+    objects::claims(pod).iter().any(|name| name == claim).then(|| Workload {
         name: format!("pod {}", pod.name_any()),
         node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
-        has_started: has_sandbox
-            || status.and_then(|it| it.phase.as_deref()).is_some_and(|it| it != "Pending"),
+        has_started: objects::has_mounted_its_volumes(pod),
     })
+}
+
+fn hold(attachment: &VolumeAttachment, usage: &Usage) -> Option<Hold> {
+    let node = &attachment.spec.node_name;
+    let registered = || usage.nodes.iter().find(|known| known.name == *node)?.instance.clone();
+    (attachment.status.as_ref()?.attached && attachment.metadata.deletion_timestamp.is_none()).then(|| Hold {
+        id: attachment.name_any(),
+        node: node.clone(),
+        instance: objects::attached_instance(attachment).or_else(registered),
+        since: attachment.creation_timestamp().map(|time| time.0),
+    })
+}
+
+fn capacity(claim: &PersistentVolumeClaim) -> Option<u64> {
+    bytes(claim.status.as_ref()?.capacity.as_ref()?.get("storage")?)
 }
 
 fn transfer(attachment: VolumeAttachment) -> Option<Transfer> {
@@ -118,7 +150,7 @@ fn resize(claim: &PersistentVolumeClaim) -> Option<Resize> {
     let status = claim.status.as_ref()?;
     let failure =
         status.conditions.iter().flatten().find(|condition| condition.type_.ends_with("ResizeError"));
-    (wanted > bytes(status.capacity.as_ref()?.get("storage")?)?)
+    (wanted > capacity(claim)?)
         .then(|| Resize { bytes: wanted, error: failure.and_then(|condition| condition.message.clone()) })
 }
 

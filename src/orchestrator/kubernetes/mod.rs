@@ -10,15 +10,19 @@ mod dry_run;
 pub mod election;
 pub mod events;
 pub mod fencing;
+mod inspector;
 pub mod lookup;
 mod machine;
 mod objects;
 pub mod own_node;
+mod pod_facts;
 mod proxy;
 mod quantity;
 mod replacement;
 mod scheduling;
+mod space;
 pub mod stranded;
+mod survey;
 
 use std::path::Path;
 
@@ -33,6 +37,7 @@ pub use replacement::PodClaims as Party;
 pub use scheduling::PodSummary;
 #[doc(hidden)]
 pub use scheduling::PodSummary as Tenant;
+pub(crate) use survey::Survey;
 
 use crate::model::{Error, Result};
 

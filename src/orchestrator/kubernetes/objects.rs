@@ -1,18 +1,44 @@
 //! Reads fields of Kubernetes objects. Nothing here does I/O.
 
 use k8s_openapi::api::{
-    core::v1::{Node, PersistentVolume, Pod, Taint},
-    storage::v1::{CSINode, CSINodeDriver},
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod, Taint},
+    storage::v1::{CSINode, CSINodeDriver, VolumeAttachment},
 };
 use kube::ResourceExt;
 
-use crate::model::{InstanceId, VolumeId};
+use crate::model::{InstanceId, VolumeId, Zone, topology::ZONE_KEY};
 
 /// The driver to which Kubernetes hands in-tree `awsElasticBlockStore` volumes.
 const IN_TREE_DRIVER: &str = "ebs.csi.aws.com";
 
 pub(super) fn taints(node: &Node) -> &[Taint] {
     node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
+}
+
+pub(super) fn zone(node: &Node) -> Option<Zone> {
+    node.labels().get(ZONE_KEY)?.parse().ok()
+}
+
+pub(super) fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// The kubelet mounts a pod's volumes before it creates the pod sandbox, which a condition reports.
+pub(super) fn has_mounted_its_volumes(pod: &Pod) -> bool {
+    let status = pod.status.as_ref();
+    let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "True")
+        || status.and_then(|it| it.phase.as_deref()).is_some_and(|it| it != "Pending")
+}
+
+pub(super) fn bound_volume(claim: &PersistentVolumeClaim) -> Option<&str> {
+    claim.spec.as_ref()?.volume_name.as_deref().filter(|name| !name.is_empty())
+}
+
+/// external-attacher writes this annotation before it asks for an attach.
+pub(super) fn attached_instance(attachment: &VolumeAttachment) -> Option<InstanceId> {
+    attachment.annotations().get("csi.alpha.kubernetes.io/node-id")?.parse().ok()
 }
 
 /// The instance id at the end of a provider id such as `aws:///us-east-1a/i-0123abcd`.

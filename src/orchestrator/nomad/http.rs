@@ -14,6 +14,7 @@ use crate::model::{Error, Kind, Result, quoted};
 
 const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4646";
 const TIMEOUT: Duration = Duration::from_secs(15);
+const LONGEST_DRIVER_MESSAGE: usize = 1024;
 
 /// A connection to Nomad's API, for one namespace.
 #[derive(Clone)]
@@ -97,15 +98,29 @@ impl Nomad {
 
     /// Returns `None` if Nomad answers 404.
     pub(super) async fn get<T: DeserializeOwned>(&self, doing: &str, path: &[&str]) -> Result<Option<T>> {
-        match self.send(doing, self.request(Method::GET, path)).await {
-            Ok(body) => serde_json::from_slice(&body).map(Some).map_err(|error| {
-                Error::internal(format!(
-                    "could not {doing}: the reply is not Nomad's ({error}); check NOMAD_ADDR"
-                ))
-            }),
+        match self.read(doing, self.request(Method::GET, path)).await {
             Err(error) if error.kind == Kind::NotFound => Ok(None),
-            Err(error) => Err(error),
+            outcome => outcome.map(Some),
         }
+    }
+
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        doing: &str,
+        path: &[&str],
+        selection: &[(&str, &str)],
+    ) -> Result<Vec<T>> {
+        self.read(doing, self.request(Method::GET, path).query(selection))
+            .await
+            .map(Option::unwrap_or_default)
+    }
+
+    async fn read<T: DeserializeOwned>(&self, doing: &str, request: RequestBuilder) -> Result<T> {
+        serde_json::from_slice(&self.send(doing, request).await?).map_err(|error| {
+            Error::internal(format!(
+                "could not {doing}: the reply is not Nomad's ({error}); check NOMAD_ADDR"
+            ))
+        })
     }
 
     pub(super) async fn send(&self, doing: &str, request: RequestBuilder) -> Result<bytes::Bytes> {
@@ -135,7 +150,7 @@ impl Nomad {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => (
                 Kind::PermissionDenied,
                 "; set NOMAD_TOKEN to a token whose ACL policy allows this, or for the steward's job, \
-                 apply steward.policy.hcl",
+                 apply its policies",
             ),
             // The body holds the variable's current content, which must not reach a log.
             StatusCode::CONFLICT => return Ok(None),
@@ -144,7 +159,14 @@ impl Nomad {
             }
             _ => (Kind::InvalidArgument, ""),
         };
-        let said = quoted(String::from_utf8_lossy(&body).trim());
+        let said = String::from_utf8_lossy(&body);
+        // Nomad puts a long prefix on the driver's message, and only the message says what to do.
+        let said = match said.trim().split_once(" desc = ") {
+            Some((_, words)) => {
+                format!("{:?}", words.chars().take(LONGEST_DRIVER_MESSAGE).collect::<String>())
+            }
+            None => quoted(said.trim()),
+        };
         Err(Error::new(kind, format!("could not {doing}: Nomad answered {} {said}{advice}", status.as_u16())))
     }
 }

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::json;
 
-use super::http::Nomad;
+use super::{http::Nomad, variables::segments};
 use crate::{model::Result, orchestrator::leadership::Lock};
 
 pub(crate) struct VariableLock {
@@ -23,7 +23,7 @@ impl VariableLock {
     async fn apply(&self, operation: &str) -> Result<bool> {
         // Ten seconds is the shortest TTL that Nomad allows. It waits for twice that.
         let body = json!({ "Path": self.path, "Lock": { "ID": self.id, "TTL": "10s", "LockDelay": "2s" } });
-        let path: Vec<_> = ["var"].into_iter().chain(self.path.split('/')).collect();
+        let path = segments(&self.path);
         let request =
             self.nomad.request(Method::PUT, &path).query(&[(format!("lock-{operation}"), "")]).json(&body);
         let doing = format!("{operation} the lock of variable {}", self.path);

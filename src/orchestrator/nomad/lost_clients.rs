@@ -173,8 +173,8 @@ impl NomadCluster {
 impl Claims for NomadCluster {
     async fn of_volumes(
         &self,
-        is_wanted: impl Fn(&VolumeId) -> bool + Send + Sync,
-    ) -> Result<BTreeMap<VolumeId, Claim>> {
+        mut is_wanted: impl FnMut(&VolumeId) -> bool + Send,
+    ) -> Result<Vec<(VolumeId, Claim)>> {
         let entry = |volume: Listed| {
             let id = volume
                 .external_id

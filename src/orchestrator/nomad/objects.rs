@@ -75,15 +75,28 @@ impl Node {
 #[serde(rename_all = "PascalCase", default)]
 pub(super) struct Client {
     #[serde(rename = "ID")]
-    id: String,
+    pub id: String,
     pub name: String,
     pub status: String,
     pub modify_index: u64,
+    pub datacenter: String,
+    pub node_class: String,
+    pub node_pool: String,
     #[serde(deserialize_with = "or_default")]
-    attributes: Map,
+    pub attributes: Map,
+    #[serde(deserialize_with = "or_default")]
+    pub meta: Map,
+    #[serde(deserialize_with = "or_default")]
+    pub drivers: BTreeMap<String, TaskDriver>,
     scheduling_eligibility: String,
     #[serde(rename = "CSINodePlugins", deserialize_with = "or_default")]
     plugins: BTreeMap<String, Plugin>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub(super) struct TaskDriver {
+    pub healthy: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -105,11 +118,17 @@ struct NodeInfo {
     accessible_topology: Topology,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-struct Topology {
+pub(super) struct Topology {
     #[serde(deserialize_with = "or_default")]
     segments: Map,
+}
+
+impl Topology {
+    pub fn zone(&self) -> Option<Zone> {
+        [ZONE_KEY, LEGACY_ZONE_KEY].iter().find_map(|key| self.segments.get(*key)?.parse().ok())
+    }
 }
 
 impl Nomad {
@@ -128,11 +147,15 @@ impl Nomad {
 
     /// The clients on which a plugin's node service is registered.
     pub async fn nodes(&self, plugin_id: &str) -> Result<Vec<Node>> {
+        Ok(self.clients().await?.iter().filter_map(|client| client.seen_by(plugin_id)).collect())
+    }
+
+    pub(super) async fn clients(&self) -> Result<Vec<Client>> {
         let listed: Vec<Client> = self.get("list the nodes", &["nodes"]).await?.unwrap_or_default();
         let read =
             |client: Client| async move { self.get::<Client>("read a node", &["node", &client.id]).await };
         let clients: Vec<_> = stream::iter(listed).map(read).buffered(8).try_collect().await?;
-        Ok(clients.into_iter().flatten().filter_map(|client| client.seen_by(plugin_id)).collect())
+        Ok(clients.into_iter().flatten().collect())
     }
 }
 
@@ -147,23 +170,36 @@ impl Client {
         named.all(|other| other == first).then(|| first.parse().ok())?
     }
 
-    fn seen_by(mut self, plugin_id: &str) -> Option<Node> {
-        let Plugin { healthy, node_info, .. } = self.plugins.remove(plugin_id)?;
-        let segments = node_info.accessible_topology.segments;
+    pub fn zone(&self) -> Option<Zone> {
+        self.plugins.values().find_map(|plugin| plugin.node_info.accessible_topology.zone())
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.status == "ready" && self.scheduling_eligibility == "eligible"
+    }
+
+    pub fn runs(&self, plugin_id: &str, driver: &str) -> bool {
+        self.plugins.get(plugin_id).is_some_and(|plugin| plugin.healthy && plugin.provider == driver)
+    }
+
+    pub fn seen_by(&self, plugin_id: &str) -> Option<Node> {
+        let Plugin { healthy, node_info, .. } = self.plugins.get(plugin_id)?;
         Some(Node {
-            id: self.id,
-            name: self.name,
-            status: self.status,
+            id: self.id.clone(),
+            name: self.name.clone(),
+            status: self.status.clone(),
             is_eligible: self.scheduling_eligibility == "eligible",
-            is_plugin_healthy: healthy,
-            instance: node_info.id,
-            zone: [ZONE_KEY, LEGACY_ZONE_KEY].iter().find_map(|key| segments.get(*key)?.parse().ok()),
+            is_plugin_healthy: *healthy,
+            instance: node_info.id.clone(),
+            zone: node_info.accessible_topology.zone(),
             max_volumes: node_info.max_volumes,
         })
     }
 }
 
 /// Nomad writes an empty list or map as `null`.
-fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> Result<T, D::Error> {
+pub(super) fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map as Object, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{http::Nomad, objects, spec::Spec};
+use super::{http::Nomad, objects, spec::Spec, variables};
 use crate::{
     model::{
         Error, Map, Result, Volume, VolumeId, Zone, listed, quoted,
@@ -48,14 +48,7 @@ pub struct Registration {
     pub volume: VolumeId,
 }
 
-/// A variable's `Items` are `volume`, `registration` and, if the move was given one, `spec`.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Variable {
-    items: Map,
-    modify_index: u64,
-}
-
+/// Its variable's items are `volume`, `registration` and, if the move was given one, `spec`.
 struct Saved {
     registration: Value,
     needs_spec: bool,
@@ -168,8 +161,7 @@ impl Registration {
         if self.spec.is_some() {
             items["spec"] = json!("needed");
         }
-        let request =
-            self.nomad.request(Method::PUT, &variable_path(&self.id).each_ref().map(String::as_str));
+        let request = self.nomad.request(Method::PUT, &variables::segments(&variable_path(&self.id)));
         self.nomad
             .send(&format!("save {self} in a variable"), request.json(&json!({"Items": items})))
             .await
@@ -227,8 +219,7 @@ impl Registration {
 
     async fn drop_saved(&self) -> Result<()> {
         let Some(saved) = self.saved().await? else { return Ok(()) };
-        let request =
-            self.nomad.request(Method::DELETE, &variable_path(&self.id).each_ref().map(String::as_str));
+        let request = self.nomad.request(Method::DELETE, &variables::segments(&variable_path(&self.id)));
         self.nomad
             .send(&format!("delete the variable of {self}"), request.query(&[("cas", saved.index)]))
             .await
@@ -277,15 +268,21 @@ impl fmt::Display for Registration {
     }
 }
 
+impl Nomad {
+    /// Whether a move has saved this volume's registration, and has not finished.
+    pub(crate) async fn is_being_moved(&self, namespace: &str, id: &str) -> Result<bool> {
+        Ok(self.in_namespace(namespace).variable(&variable_path(id)).await?.is_some())
+    }
+}
+
 async fn read_saved(nomad: &Nomad, id: &str) -> Result<Option<Saved>> {
     let path = variable_path(id);
-    let doing = format!("read the variable {}", path[1..].join("/"));
-    let Some(variable) = nomad.get::<Variable>(&doing, &path.each_ref().map(String::as_str)).await? else {
-        return Ok(None);
-    };
+    let Some(variable) = nomad.variable(&path).await? else { return Ok(None) };
     let registration = variable.items.get("registration").and_then(|text| serde_json::from_str(text).ok());
     let registration = registration.filter(Value::is_object).ok_or_else(|| {
-        Error::precondition(format!("could not {doing}: it holds no registration; correct it"))
+        Error::precondition(format!(
+            "could not read the variable {path}: it holds no registration; correct it"
+        ))
     })?;
     Ok(Some(Saved {
         registration,
@@ -295,9 +292,8 @@ async fn read_saved(nomad: &Nomad, id: &str) -> Result<Option<Saved>> {
 }
 
 /// A variable's path allows fewer characters than a volume's id does, so it ends in a digest.
-fn variable_path(id: &str) -> [String; 4] {
-    let digest = hex::encode(&Sha256::digest(id)[..16]);
-    ["var", "zonal-csi", "moves", &digest].map(str::to_owned)
+fn variable_path(id: &str) -> String {
+    format!("zonal-csi/moves/{}", hex::encode(&Sha256::digest(id)[..16]))
 }
 
 fn text<'a>(registration: &'a Value, field: &str) -> &'a str {

@@ -16,7 +16,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::{Node, NodeSpec, Pod, PodSpec, TopologySpreadConstraint};
 use kube::{ResourceExt, api::ObjectMeta};
 
-pub use self::{nodes::selects, pods::PodSummary};
+pub use self::{
+    nodes::{admits, selects},
+    pods::PodSummary,
+};
 use self::{
     nodes::{is_schedulable, matches_node_affinity, tolerates_taints},
     peers::{Identity, Term, Vocabulary},

@@ -34,9 +34,13 @@ fn meets(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool 
     }
 }
 
+/// Whether a node would take the pod, if it had the room and the volumes.
+pub fn admits(node: &Node, spec: &PodSpec) -> bool {
+    is_schedulable(node) && matches_node_affinity(spec, node) && tolerates_taints(spec, node)
+}
+
 pub(super) fn is_schedulable(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    objects::is_ready(node)
         && node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true)
         && node.metadata.deletion_timestamp.is_none()
 }

@@ -1,5 +1,8 @@
 //! `explain` names what keeps a workload from its volume, and the command that frees it.
 
+mod jobs;
+mod pods;
+
 use axum::{Json, Router, extract::RawQuery, routing::get};
 use serde_json::{Value, json};
 use zonal_csi::sandbox::{AttachmentState, Fault, InstanceState, Modification, ModificationState};
@@ -12,13 +15,29 @@ use crate::{
 const B: &str = "us-east-1b";
 const CLAIM: &str = "explain --pvc shop/data";
 
-/// The exit code, the findings' codes, and the commands suggested.
+/// The exit code, the findings' codes, and the commands suggested, without the region that ends those for AWS.
 async fn verdict(terminal: &Terminal, line: &str) -> (i32, String, Vec<String>) {
     let (code, report) = terminal.json(line).await;
-    let findings = report["findings"].as_array().unwrap();
+    let findings = findings(&report);
     let codes: Vec<_> = findings.iter().map(|finding| finding["code"].as_str().unwrap()).collect();
     let fixes = findings.iter().flat_map(|finding| finding["fixes"].as_array().unwrap());
-    (code, codes.join(" "), fixes.filter_map(|fix| fix["command"].as_str().map(str::to_owned)).collect())
+    let commands =
+        fixes.filter_map(|fix| fix["command"].as_str()).map(|command| match command.starts_with("aws ") {
+            true => command.strip_suffix(" --region us-east-1").unwrap().to_owned(),
+            false => command.to_owned(),
+        });
+    (code, codes.join(" "), commands.collect())
+}
+
+/// Those of a report about a volume, or about workloads and their volumes.
+fn findings(report: &Value) -> Vec<&Value> {
+    let list = |key| report[key].as_array().into_iter().flatten();
+    list("findings").chain(list("workloads").chain(list("volumes")).flat_map(findings)).collect()
+}
+
+async fn assert_says(terminal: &Terminal, line: &str, words: &str) {
+    let outcome = terminal.run(line).await;
+    assert!(outcome.code == 3 && outcome.stdout.contains(words), "{}{}", outcome.stdout, outcome.stderr);
 }
 
 fn blocked(codes: &str, commands: &[&str]) -> (i32, String, Vec<String>) {
@@ -117,7 +136,7 @@ async fn a_zone_without_nodes_is_answered_with_a_move_to_one_that_has_room() {
     assert_eq!(verdict(&terminal, &by_ec2_alone).await.1, "zone-without-nodes");
 
     world.node("near", A);
-    assert_eq!(verdict(&terminal, CLAIM).await, (0, "free".into(), vec![]));
+    assert_eq!(verdict(&terminal, CLAIM).await, blocked("not-running", &["kubectl describe pod -n shop db"]));
     assert_eq!(verdict(&terminal, &by_ec2_alone).await.1, "free");
 
     world.edit("nodes", "near", json!({ "spec": { "unschedulable": true } }));
@@ -135,7 +154,7 @@ async fn full_nodes_are_named_whether_or_not_the_pod_was_placed() {
     world.pod("db", "data", None, "Pending");
     world.attachment("first", "n1");
     let terminal = Terminal::with_kubernetes(&world).await;
-    assert_eq!(verdict(&terminal, CLAIM).await.1, "free");
+    assert_eq!(verdict(&terminal, CLAIM).await.1, "not-running");
 
     world.attachment("second", "n1");
     assert_eq!(
@@ -179,10 +198,7 @@ async fn a_resize_says_what_it_waits_for() {
     let larger = json!({ "spec": { "resources": { "requests": { "storage": "5Gi" } } } });
     world.edit_in_shop("persistentvolumeclaims", "data", larger);
     let terminal = Terminal::with_kubernetes(&world).await;
-    let assert_says = async |words: &str| {
-        let outcome = terminal.run(CLAIM).await;
-        assert!(outcome.code == 3 && outcome.stdout.contains(words), "{}", outcome.stdout);
-    };
+    let assert_says = async |words| assert_says(&terminal, CLAIM, words).await;
     assert_says("It is to grow to 5 GiB, and EC2 has not begun.").await;
 
     let settings = world.region.volume(&volume).unwrap().settings;
@@ -235,7 +251,7 @@ async fn what_is_absent_is_a_finding_and_what_cannot_be_asked_is_an_error() {
     world.bind("files", "efs.csi.aws.com", "fs-1");
     let terminal = Terminal::with_kubernetes(&world).await;
     assert_eq!(verdict(&terminal, CLAIM).await, blocked("unbound", &["kubectl describe pvc -n shop data"]));
-    assert_eq!(verdict(&terminal, "explain vol-0abc").await.1, "missing");
+    assert_eq!(verdict(&terminal, "explain vol-0abc --max-read-lag=0s").await.1, "missing");
 
     world.region.inject(Fault::error("DescribeVolumes", "UnauthorizedOperation"));
     for (line, code, words) in [
@@ -246,12 +262,51 @@ async fn what_is_absent_is_a_finding_and_what_cannot_be_asked_is_an_error() {
         ("explain --pvc shop/../secrets", 2, "with its namespace"),
         ("explain vol-*", 2, "not an EBS volume id"),
         ("explain vol-0abc --pvc shop/data", 2, "cannot be used with"),
+        ("explain --pod shop/typo", 1, "there is no pod shop/typo"),
+        ("explain --pod shop/../secrets", 2, "like default/db-0"),
+        ("explain --all -n ../secrets", 2, "a namespace has"),
+        ("explain --all --orchestrator=none", 1, "set KUBECONFIG or NOMAD_ADDR"),
         ("explain", 2, "required"),
     ] {
         let outcome = terminal.run(line).await;
         assert_eq!((outcome.code, outcome.stdout.as_str()), (code, ""), "{line}");
         assert!(outcome.stderr.contains(words), "{line}: {}", outcome.stderr);
     }
+}
+
+#[tokio::test]
+async fn a_volume_that_a_stale_read_lacks_is_not_called_missing() {
+    let world = World::new();
+    world.node("n1", A);
+    let volume = world.region.add_volume(csi_volume()).unwrap();
+    let terminal = Terminal::new(&world).await;
+    world.region.stale_row(&volume, std::time::Duration::from_secs(2));
+    assert_eq!(verdict(&terminal, &format!("explain {volume}")).await.1, "free");
+}
+
+#[tokio::test]
+async fn a_zone_that_is_down_leaves_its_instances_unchecked_and_gets_no_advice_to_detach() {
+    let world = World::new();
+    let (instance, _) = running(&world);
+    world.region.hazards(|hazards| hazards.zones_down.extend([A.to_owned()]));
+    let look = format!("aws ec2 describe-instance-status --include-all-instances --instance-ids {instance}");
+    let terminal = Terminal::with_kubernetes(&world).await;
+    assert_eq!(verdict(&terminal, CLAIM).await, blocked("held not-checked", &[&look]));
+}
+
+#[tokio::test]
+async fn a_volume_that_another_claim_is_using_is_not_to_be_detached() {
+    let world = World::new();
+    let (_, volume) = running(&world);
+    world.bind("twin", crate::world::DRIVER, &volume);
+    world.pod("rival", "twin", Some("n2"), "Pending");
+    let terminal = Terminal::with_kubernetes(&world).await;
+    let other = "kubectl describe pvc -n shop data";
+    assert_eq!(
+        verdict(&terminal, "explain --pvc shop/twin").await,
+        blocked("held registered-twice", &[other, other])
+    );
+    assert_says(&terminal, CLAIM, "also behind shop/twin").await;
 }
 
 #[tokio::test]
@@ -275,6 +330,7 @@ async fn a_nomad_volume_is_explained_in_nomads_commands() {
     };
     let nomad = Router::new()
         .route("/v1/volumes", reply(listed))
+        .route("/v1/jobs", reply(json!([])))
         .route("/v1/volume/csi/{id}", get(in_shop))
         .route("/v1/nodes", reply(json!([client])))
         .route("/v1/node/4f1c", reply(client));

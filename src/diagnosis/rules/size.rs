@@ -1,0 +1,109 @@
+//! The rules about the size of the volume and of its filesystem.
+
+use super::Case;
+use crate::{
+    diagnosis::{Finding, advice},
+    model::{GIB, ModificationState, quoted},
+    orchestrator::usage::ClaimName,
+};
+
+/// A filesystem refuses writes a little before its last block is used.
+const LEAST_FREE_BYTES: u64 = 64 << 20;
+
+impl Case<'_> {
+    pub(super) fn resize(&self) -> Option<Finding> {
+        use ModificationState::{Failed, Modifying, Optimizing};
+        let watch = format!("aws ec2 describe-volumes-modifications --volume-ids {}", self.volume.id);
+        let change = self.modification.as_ref();
+        let waiting = |why: String| Finding::problem("resize-waiting", why);
+        let Some((usage, resize)) = self.usage().and_then(|usage| Some((usage, usage.resize.as_ref()?)))
+        else {
+            let state = change.map(|it| it.state).filter(|state| matches!(state, Modifying | Optimizing))?;
+            let summary =
+                format!("Its last change is still {state}, and any further resize must wait for that.");
+            return Some(Finding::warning("resize-waiting", summary).fix("Follow it:", watch));
+        };
+        let wanted = resize.bytes.div_ceil(GIB);
+        let is_granted = u64::from(self.volume.shape.size_gib) >= wanted;
+        let error =
+            resize.error.as_ref().map(|error| format!(" The last attempt said: {error}")).unwrap_or_default();
+        Some(match change.map(|change| (change.state, change)) {
+            Some((Modifying, _)) if is_granted => {
+                Finding::warning("resize-waiting", format!("EC2 is growing it to {wanted} GiB."))
+            }
+            _ if is_granted => {
+                waiting(format!("It has grown to {wanted} GiB, but its filesystem has not.{error}"))
+                    .fix("That follows while a workload has it mounted:", advice::describe(&usage.claim))
+            }
+            Some((state @ (Modifying | Optimizing), _)) => waiting(format!(
+                "Its growth to {wanted} GiB waits for an earlier change, which is still {state}."
+            ))
+            .fix("That can take hours, and the resize then goes on by itself. Follow it:", watch),
+            Some((Failed, change)) => {
+                let cause = quoted(change.message.as_deref().unwrap_or("no reason given"));
+                waiting(format!(
+                    "It is to grow to {wanted} GiB, but EC2's last change to it failed: {cause}."
+                ))
+                .fix("The resize is retried. Follow it:", watch)
+            }
+            _ => waiting(format!("It is to grow to {wanted} GiB, and EC2 has not begun.{error}")).fix(
+                "EC2 limits how often a volume may change, and the resize is retried. See each answer:",
+                advice::describe(&usage.claim),
+            ),
+        })
+    }
+
+    /// The node plugin grows a filesystem when it mounts it, so only a change since then can have been missed.
+    pub(super) fn not_grown(&self) -> Option<Finding> {
+        let (claim, size) = (self.claim?, self.volume.shape.size_gib);
+        let recorded = claim.bytes?.div_ceil(GIB);
+        let changed = self.modification.as_ref().filter(|_| u64::from(size) > recorded)?.started;
+        let hold = claim.holds.iter().find(|hold| hold.since.is_some_and(|since| since < changed))?;
+        let summary = format!(
+            "It has {size} GiB, but {} knows of {recorded}, so its filesystem has probably not grown.",
+            advice::orchestrator(&claim.usage.claim)
+        );
+        let finding = Finding::problem("not-grown", summary);
+        Some(match &claim.usage.claim {
+            name @ ClaimName::Kubernetes { .. } => {
+                self.allow_expansion(finding).fix("Ask for that size:", advice::resize(name, size))
+            }
+            ClaimName::Nomad { namespace, .. } => finding
+                .fix(format!("Run nomad volume create again, with capacity_min = \"{size}GiB\"."), None)
+                .fix(
+                    "Or have its allocation replaced, because the filesystem grows when it is mounted:",
+                    advice::nomad(namespace, "alloc stop", &hold.id),
+                ),
+        })
+    }
+
+    pub(super) fn full(&self) -> Option<Finding> {
+        let (claim, size) = (self.claim?, self.volume.shape.size_gib);
+        let space = claim.space?;
+        let summary = if space.free_bytes < LEAST_FREE_BYTES.min(space.bytes / 100) {
+            format!("Its filesystem is full: {} KiB are left.", space.free_bytes >> 10)
+        } else if space.is_out_of_inodes {
+            "Its filesystem has no inodes left, so no file can be created.".to_owned()
+        } else {
+            return None;
+        };
+        let finding = Finding::problem("full", summary);
+        if claim.usage.resize.is_some() || self.not_grown().is_some() {
+            return Some(finding);
+        }
+        let command = advice::resize(&claim.usage.claim, size.saturating_add(size.div_ceil(2)));
+        Some(
+            self.allow_expansion(finding)
+                .fix("Delete files, or grow it. A volume cannot shrink again:", command),
+        )
+    }
+
+    fn allow_expansion(&self, finding: Finding) -> Finding {
+        match self.claim.and_then(|claim| claim.fixed_class.as_ref()) {
+            Some(class) => {
+                finding.fix("First let its StorageClass expand volumes:", advice::allow_expansion(class))
+            }
+            None => finding,
+        }
+    }
+}

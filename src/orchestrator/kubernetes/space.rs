@@ -1,0 +1,55 @@
+//! Asks a kubelet how full a claim's filesystem is.
+
+use kube::Client;
+use serde::Deserialize;
+
+use super::api::call;
+use crate::{
+    model::Result,
+    orchestrator::{inspection::Space, usage::ClaimName},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Summary {
+    pods: Option<Vec<PodStats>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStats {
+    volume: Vec<VolumeStats>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct VolumeStats {
+    pvc_ref: Reference,
+    capacity_bytes: u64,
+    /// A raw block volume has no such figure, or has 0 for both.
+    available_bytes: u64,
+    used_bytes: u64,
+    inodes: u64,
+    inodes_free: u64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    namespace: String,
+    name: String,
+}
+
+/// Returns `None` until the kubelet has measured the filesystem, which it does every minute or two.
+pub(super) async fn on_node(client: &Client, node: &str, claim: &ClaimName) -> Result<Option<Space>> {
+    let request = http::Request::get(format!("/api/v1/nodes/{node}/proxy/stats/summary")).body(Vec::new());
+    let read = async { client.request::<Summary>(request.map_err(kube::Error::HttpError)?).await };
+    let summary = call(&format!("ask the kubelet of {node} whether the disk is full"), read).await?;
+    let mut volumes = summary.pods.into_iter().flatten().flat_map(|pod| pod.volume);
+    let own = volumes.find(|it| (it.pvc_ref.namespace.as_str(), it.pvc_ref.name.as_str()) == claim.parts());
+    Ok(own.filter(|it| it.used_bytes > 0).map(|it| Space {
+        bytes: it.capacity_bytes,
+        free_bytes: it.available_bytes,
+        is_out_of_inodes: it.inodes > 0 && it.inodes_free == 0,
+    }))
+}
