@@ -12,7 +12,8 @@ namespace "*" {
 
 # To register the volume zonal-csi-nudge for a moment, and to hold the leader's lock.
 namespace "zonal-csi" {
-  capabilities = ["csi-read-volume", "csi-write-volume"]
+  # Nomad refuses to list the jobs of all namespaces unless that is allowed in at least one.
+  capabilities = ["csi-read-volume", "csi-write-volume", "list-jobs"]
 
   variables {
     path "zonal-csi/steward/*" {

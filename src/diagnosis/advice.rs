@@ -127,8 +127,9 @@ fn kubectl(namespace: &str, subcommand: &str, name: &str) -> String {
     format!("kubectl {subcommand} -n {} {}", shell_word(namespace), shell_word(name))
 }
 
+/// Even the default namespace is named, because the operator's shell may have another one set.
 fn in_namespace(namespace: &str) -> String {
-    if namespace == "default" { String::new() } else { format!("NOMAD_NAMESPACE={} ", shell_word(namespace)) }
+    format!("NOMAD_NAMESPACE={} ", shell_word(namespace))
 }
 
 pub(crate) fn shell_word(text: &str) -> String {

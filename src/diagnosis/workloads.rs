@@ -91,6 +91,8 @@ impl<I: Inspector> Examiner<'_, I> {
 
     async fn with_users(&self, mut facts: ClaimFacts) -> Result<Explanation> {
         let users = self.cluster.users(&facts.usage.claim).await;
+        let may_be_stuck =
+            users.is_err() && !facts.usage.workloads.iter().any(|workload| workload.has_started);
         let mut stuck = users.map_err(|error| facts.unread.push(error)).unwrap_or_default();
         stuck.retain(WorkloadFacts::is_stuck);
         let zones = stuck.iter().find_map(|workload| workload.zones.as_ref());
@@ -111,6 +113,8 @@ impl<I: Inspector> Examiner<'_, I> {
                     .push(finding.fix("See what that is:", advice::explain_workload(&workload.owner)));
             }
             explanation.findings.extend(explained.findings);
+        }
+        if may_be_stuck || !stuck.is_empty() {
             explanation.findings.retain(|finding| finding.severity != Severity::Ok);
         }
         explanation.findings.sort_by_key(|finding| finding.severity);

@@ -104,6 +104,8 @@ pub(crate) struct WorkloadFacts {
     pub said: Option<String>,
     /// The errors of its latest attempt to attach and mount its EBS volumes.
     pub volume_errors: Vec<VolumeError>,
+    /// Whether the end of a failed container's log says that a disk is full.
+    pub has_logged_no_space: bool,
     /// Unless it has a node: the zones that have a node which it may run on.
     pub zones: Option<BTreeSet<Zone>>,
     pub unread: Vec<Error>,

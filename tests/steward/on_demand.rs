@@ -208,6 +208,7 @@ async fn a_volume_that_ec2_has_from_an_earlier_attempt_decides_the_zone() {
         .region
         .add_volume(NewVolume::in_zone("us-east-1b").tag("CSIVolumeName", "shop/data[0]"))
         .unwrap();
+    scene.until_logged("it exists in another zone").await;
     scene.scan().await;
     assert_eq!((scene.created(), scene.nomad.lock().volumes.len()), (vec!["shop/data[0] b".to_owned()], 1));
 }
@@ -254,4 +255,24 @@ async fn a_mistake_in_the_template_or_its_name_is_logged_and_creates_nothing() {
         scene.until_logged(words).await;
     }
     assert_eq!((scene.created().len(), scene.nomad.lock().variables.len()), (0, 1));
+}
+
+#[tokio::test]
+async fn a_reservation_under_one_template_is_no_way_past_the_cap_of_another() {
+    let scene = Scene::new("a", 1).await;
+    scene.nomad.lock().forbidden = Some("PUT volume/");
+    scene.until_logged("Permission denied").await;
+    {
+        let mut servers = scene.nomad.lock();
+        servers.forbidden = None;
+        servers.put_variable(
+            OWN,
+            "zonal-csi/templates/full",
+            json!({ "capacity_min": "1GiB", "max_volumes": "1" }),
+        );
+        servers.put_variable(OWN, "zonal-csi/seen/other", json!({ "template": "full", "volume": "vol-0a" }));
+        servers.jobs[0]["Meta"]["zonal_csi_template"] = json!("full");
+    }
+    scene.scan().await;
+    assert_eq!(scene.created(), [""; 0]);
 }

@@ -351,7 +351,7 @@ impl Create<'_> {
     fn fitting(&self, volume: Volume) -> Result<Volume> {
         match self.request.mismatch(&volume, &self.placement) {
             Some(mismatch) => Err(Error::already_exists(format!(
-                "{} has that name, but does not fit the request: {mismatch}; use another name, or delete it",
+                "{} has that name, but does not fit the request: {mismatch}; ask for what it has, or use another name",
                 volume.id
             ))),
             None => Ok(volume),

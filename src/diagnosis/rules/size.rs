@@ -3,8 +3,8 @@
 use super::Case;
 use crate::{
     diagnosis::{Finding, advice},
-    model::{GIB, ModificationState, quoted},
-    orchestrator::usage::ClaimName,
+    model::{GIB, ModificationState, Volume, quoted},
+    orchestrator::{inspection::ClaimFacts, usage::ClaimName},
 };
 
 /// A filesystem refuses writes a little before its last block is used.
@@ -66,7 +66,7 @@ impl Case<'_> {
         let finding = Finding::problem("not-grown", summary);
         Some(match &claim.usage.claim {
             name @ ClaimName::Kubernetes { .. } => {
-                self.allow_expansion(finding).fix("Ask for that size:", advice::resize(name, size))
+                allow_expansion(finding, claim).fix("Ask for that size:", advice::resize(name, size))
             }
             ClaimName::Nomad { namespace, .. } => finding
                 .fix(format!("Run nomad volume create again, with capacity_min = \"{size}GiB\"."), None)
@@ -78,8 +78,7 @@ impl Case<'_> {
     }
 
     pub(super) fn full(&self) -> Option<Finding> {
-        let (claim, size) = (self.claim?, self.volume.shape.size_gib);
-        let space = claim.space?;
+        let (claim, space) = (self.claim?, self.claim?.space?);
         let summary = if space.free_bytes < LEAST_FREE_BYTES.min(space.bytes / 100) {
             format!("Its filesystem is full: {} KiB are left.", space.free_bytes >> 10)
         } else if space.is_out_of_inodes {
@@ -88,22 +87,25 @@ impl Case<'_> {
             return None;
         };
         let finding = Finding::problem("full", summary);
-        if claim.usage.resize.is_some() || self.not_grown().is_some() {
-            return Some(finding);
-        }
-        let command = advice::resize(&claim.usage.claim, size.saturating_add(size.div_ceil(2)));
-        Some(
-            self.allow_expansion(finding)
-                .fix("Delete files, or grow it. A volume cannot shrink again:", command),
-        )
+        Some(if self.not_grown().is_some() { finding } else { with_growth(finding, claim, self.volume) })
     }
+}
 
-    fn allow_expansion(&self, finding: Finding) -> Finding {
-        match self.claim.and_then(|claim| claim.fixed_class.as_ref()) {
-            Some(class) => {
-                finding.fix("First let its StorageClass expand volumes:", advice::allow_expansion(class))
-            }
-            None => finding,
+/// Adds the way to grow a claim's volume by half, unless it is growing already.
+pub(super) fn with_growth(finding: Finding, claim: &ClaimFacts, volume: &Volume) -> Finding {
+    if claim.usage.resize.is_some() {
+        return finding;
+    }
+    let size = volume.shape.size_gib;
+    let command = advice::resize(&claim.usage.claim, size.saturating_add(size.div_ceil(2)));
+    allow_expansion(finding, claim).fix("Delete files, or grow the volume. It cannot shrink again:", command)
+}
+
+fn allow_expansion(finding: Finding, claim: &ClaimFacts) -> Finding {
+    match &claim.fixed_class {
+        Some(class) => {
+            finding.fix("First let its StorageClass expand volumes:", advice::allow_expansion(class))
         }
+        None => finding,
     }
 }

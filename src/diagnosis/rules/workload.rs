@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::own_words;
+use super::{own_words, size::with_growth};
 use crate::{
     diagnosis::{Finding, advice, has_problem},
     model::{Volume, Zone, listed},
@@ -25,7 +25,7 @@ pub struct Case<'a> {
 impl Case<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings: Vec<_> = self.absent.iter().map(|(claim, why)| self.no_claim(claim, why)).collect();
-        findings.extend(self.zones());
+        findings.extend(self.zones().into_iter().chain(self.full()));
         findings.extend(self.workload.volume_errors.iter().filter_map(|error| self.volume_error(error)));
         let has_cause = has_problem(&findings) || has_problem(&self.found);
         let WorkloadFacts { name, phase, said, node, .. } = self.workload;
@@ -65,14 +65,48 @@ impl Case<'_> {
                 " Its volumes were not all checked."
             }
             Phase::Mounting if said.is_none() => " That takes seconds, and no error is reported yet.",
+            Phase::Mounting => " No error names one of its EBS volumes.",
+            Phase::Unplaced(_) if said.is_none() => " The scheduler gives no reason yet.",
             Phase::Unplaced(Obstacle::Zone | Obstacle::Volume) | Phase::Terminating => "",
-            Phase::Failing if matches!(owner, Owner::Job { .. }) => {
-                " Its EBS volumes are not the cause, unless one is full, which Nomad does not report."
+            Phase::Failing if self.unmeasured().next().is_some() => {
+                " Its EBS volumes are not the cause, unless one is full, which could not be measured."
             }
             _ => " Its EBS volumes are not the cause.",
         };
         let finding = Finding::problem("not-running", summary);
-        if has_cause { finding } else { finding.fix("See the rest:", advice::describe_workload(owner)) }
+        match phase {
+            _ if has_cause => finding,
+            Phase::Unplaced(Obstacle::Volume) => self.with_evaluation(finding, "If that is out of date"),
+            _ => finding.fix("See the rest:", advice::describe_workload(owner)),
+        }
+    }
+
+    /// Before 2.0.5, Nomad does not look at a blocked job again when its volume is registered.
+    fn with_evaluation(&self, finding: Finding, when: &str) -> Finding {
+        match &self.workload.owner {
+            owner @ Owner::Pod { .. } => finding.fix("See the rest:", advice::describe_workload(owner)),
+            Owner::Job { namespace, id, .. } => finding.fix(
+                format!("{when}, have Nomad look at the job again:"),
+                advice::nomad(namespace, "job eval", id),
+            ),
+        }
+    }
+
+    fn unmeasured(&self) -> impl Iterator<Item = &(&ClaimFacts, &Volume)> {
+        self.volumes.iter().filter(|(claim, _)| claim.space.is_none())
+    }
+
+    /// The kubelet does not measure the volumes of a pod whose containers have all crashed.
+    fn full(&self) -> Option<Finding> {
+        let names = listed(self.unmeasured().map(|(claim, _)| &claim.usage.claim));
+        let summary = format!(
+            "The {} has logged \"No space left on device\", so a volume of its is probably full: {names}.",
+            self.workload.name
+        );
+        let finding = Finding::problem("full", summary);
+        (self.workload.has_logged_no_space && !names.is_empty()).then(|| {
+            self.unmeasured().fold(finding, |finding, (claim, volume)| with_growth(finding, claim, volume))
+        })
     }
 
     fn no_claim(&self, claim: &ClaimName, why: &Absence) -> Finding {
@@ -80,12 +114,16 @@ impl Case<'_> {
         let summary =
             format!("The {} asks for the {what} {claim}, which does not exist.", self.workload.name);
         let finding = Finding::problem("no-claim", summary);
-        match (why, &self.workload.owner) {
-            (Absence::Moving, _) => {
+        let Owner::Job { wants_volumes_on_demand, .. } = self.workload.owner else {
+            return finding.fix("Create it, or correct the name.", None);
+        };
+        match why {
+            Absence::Moving => {
                 finding.fix("A move has deregistered it. If that was interrupted, run the same move again.", None)
             }
-            (Absence::Deregistered { volume, record }, Owner::Job { wants_volumes_on_demand, .. }) => {
+            Absence::Deregistered { volume, record } => {
                 let finding = finding.fix(format!("It was registered before, as {volume}. Register that again."), None);
+                let finding = self.with_evaluation(finding, "Then");
                 if !wants_volumes_on_demand {
                     return finding;
                 }
@@ -94,16 +132,18 @@ impl Case<'_> {
                     format!("nomad var purge -namespace {STEWARD_NAMESPACE} {record}"),
                 )
             }
-            (_, Owner::Job { wants_volumes_on_demand: true, .. }) => finding.fix(
+            Absence::Unknown if wants_volumes_on_demand => finding.fix(
                 "The steward creates it, or logs why not, if on-demand.policy.hcl gives it this namespace. See that \
                  one is running:",
                 advice::on_steward("status"),
             ),
-            (_, Owner::Job { .. }) if claim.parts().1.ends_with(']') => finding.fix(
-                format!("Create it with nomad volume create, or name a template as {TEMPLATE_KEY} in the job's own meta."),
-                None,
-            ),
-            _ => finding.fix("Create it, or correct the name.", None),
+            Absence::Unknown => {
+                let finding = self.with_evaluation(finding.fix("Create it with nomad volume create.", None), "Then");
+                if !claim.parts().1.ends_with(']') {
+                    return finding;
+                }
+                finding.fix(format!("Or name a template as {TEMPLATE_KEY} in the job's own meta."), None)
+            }
         }
     }
 

@@ -84,7 +84,7 @@ impl Case<'_> {
             "Then register it again, with external_id = \"{}\" and a topology_request that requires {zone}.",
             self.volume.id
         );
-        let advice = "Stop its job, and deregister it, which keeps the EBS volume:";
+        let advice = "Stop its job. Once Nomad has released the volume, deregister it, which keeps the data:";
         Some(
             finding("wrong-topology", summary)
                 .fix(advice, advice::deregister(&claim.usage.claim))

@@ -80,6 +80,10 @@ impl Survey {
 
     async fn describe(&self, pod: &Pod) -> Result<WorkloadFacts> {
         let mut facts = pod_facts::of(pod, self.nodes().await?);
+        if facts.phase == Phase::Failing {
+            facts.has_logged_no_space =
+                space::is_lacked_in_log(self.api(&pod.namespace().unwrap_or_default()), pod).await;
+        }
         if facts.phase == Phase::Mounting {
             let mut volumes = Vec::new();
             for (namespace, name) in facts.claims.iter().map(ClaimName::parts) {

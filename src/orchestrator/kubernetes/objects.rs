@@ -28,8 +28,11 @@ pub(super) fn is_ready(node: &Node) -> bool {
 pub(super) fn has_mounted_its_volumes(pod: &Pod) -> bool {
     let status = pod.status.as_ref();
     let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "True")
-        || status.and_then(|it| it.phase.as_deref()).is_some_and(|it| it != "Pending")
+    // After its node has rebooted, a pod keeps the phase Running while its volumes are mounted again.
+    match conditions.find(|condition| condition.type_ == "PodReadyToStartContainers") {
+        Some(condition) => condition.status == "True",
+        None => status.and_then(|it| it.phase.as_deref()).is_some_and(|it| it != "Pending"),
+    }
 }
 
 pub(super) fn bound_volume(claim: &PersistentVolumeClaim) -> Option<&str> {

@@ -36,6 +36,7 @@ pub(super) fn of(pod: &Pod, nodes: &BTreeMap<String, Node>) -> WorkloadFacts {
         phase,
         said,
         volume_errors: Vec::new(),
+        has_logged_no_space: false,
         zones,
         unread: Vec::new(),
     }

@@ -1,6 +1,7 @@
-//! Asks a kubelet how full a claim's filesystem is.
+//! Finds out how full a claim's filesystem is, from its kubelet or else from its pod's log.
 
-use kube::Client;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, ResourceExt, api::LogParams};
 use serde::Deserialize;
 
 use super::api::call;
@@ -52,4 +53,22 @@ pub(super) async fn on_node(client: &Client, node: &str, claim: &ClaimName) -> R
         free_bytes: it.available_bytes,
         is_out_of_inodes: it.inodes > 0 && it.inodes_free == 0,
     }))
+}
+
+/// A log may hold secrets, so none of it is returned. One that cannot be read shows nothing.
+pub(super) async fn is_lacked_in_log(pods: Api<Pod>, pod: &Pod) -> bool {
+    let lists =
+        pod.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+    for container in lists.flatten().flatten().filter(|container| !container.ready) {
+        let end = LogParams {
+            container: Some(container.name.clone()),
+            tail_lines: Some(100),
+            ..Default::default()
+        };
+        let log = call("read the pod's log", pods.logs(&pod.name_any(), &end)).await.unwrap_or_default();
+        if log.to_ascii_lowercase().contains("no space left on device") {
+            return true;
+        }
+    }
+    false
 }

@@ -31,10 +31,11 @@ pub(super) fn of(
 ) -> Vec<WorkloadFacts> {
     let mut all = Vec::new();
     for group in &job.groups {
+        let first = all.len();
         for (index, mut history) in histories(job, group, allocations) {
             history.sort_by_key(|it| Reverse((it.client_status == "running", it.create_index)));
             let (latest, failure) = (history.first().copied(), failures.get(&group.name));
-            let (phase, said) = phase(job, latest, failure);
+            let (phase, said) = phase(job, group, latest, failure);
             let placed = latest.filter(|_| !matches!(phase, Phase::Unplaced(_)));
             let suitable = clients.iter().filter(|client| job.may_run_on(group, client));
             let claim = |id| ClaimName::Nomad { namespace: job.namespace.clone(), id };
@@ -54,13 +55,36 @@ pub(super) fn of(
                     last_attempt.filter(|_| phase == Phase::Mounting).and_then(|it| volume_error(it)),
                 ),
                 zones: placed.is_none().then(|| suitable.filter_map(Client::zone).collect()),
+                has_logged_no_space: false,
                 unread: Vec::new(),
                 phase,
                 said,
             });
         }
+        if group.csi_volumes().any(|block| block.per_alloc) {
+            share_the_blame(&mut all[first..]);
+        }
     }
     all
+}
+
+/// Nomad gives up on a group at the first allocation that it cannot place, and does not say which that was. So
+/// its reason may be about another allocation's volume.
+fn share_the_blame(group: &mut [WorkloadFacts]) {
+    let is_unplaced = |workload: &&mut WorkloadFacts| matches!(workload.phase, Phase::Unplaced(_));
+    let unplaced: Vec<_> = group.iter_mut().filter(is_unplaced).collect();
+    if unplaced.len() < 2 {
+        return;
+    }
+    for workload in unplaced {
+        if workload.phase == Phase::Unplaced(Obstacle::Zone) {
+            workload.phase = Phase::Unplaced(Obstacle::Volume);
+        }
+        workload
+            .said
+            .iter_mut()
+            .for_each(|said| said.push_str(", of this allocation or one that it waits behind"));
+    }
 }
 
 fn allocation_name(job: &Job, group: &Group, index: u32) -> String {
@@ -85,6 +109,7 @@ fn histories<'a>(job: &Job, group: &Group, all: &'a [JobAllocation]) -> Vec<(u32
 
 fn phase(
     job: &Job,
+    group: &Group,
     latest: Option<&JobAllocation>,
     failure: Option<&PlacementFailure>,
 ) -> (Phase, Option<String>) {
@@ -95,7 +120,7 @@ fn phase(
     let Some(allocation) = latest else { return unplaced() };
     let mut tasks = allocation.task_states.iter();
     match allocation.client_status.as_str() {
-        "running" => match tasks.find(|(_, task)| task.state == "pending") {
+        "running" => match tasks.find(|(name, task)| task.state == "pending" && !group.runs_last(name)) {
             Some((name, task)) => {
                 (Phase::Failing, trouble(name, task).or(Some(format!("task {name} is pending"))))
             }

@@ -80,8 +80,6 @@ impl Inspector for Survey {
 
     async fn stuck(&self, namespace: Option<&str>) -> Result<Vec<WorkloadFacts>> {
         let nomad = self.everywhere.in_namespace(namespace.unwrap_or("*"));
-        // Nomad answers a list of all namespaces with nothing, and not with an error, if the token is missing.
-        self.clients().await?;
         self.describe_all(&nomad.jobs_with_volumes(|_| true).await?, |it| {
             it.is_stuck() && !it.claims.is_empty()
         })

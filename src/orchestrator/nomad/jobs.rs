@@ -53,6 +53,8 @@ pub(crate) struct Group {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub(super) struct Task {
+    name: String,
+    lifecycle: serde_json::Value,
     pub driver: String,
     #[serde(deserialize_with = "or_default")]
     pub constraints: Vec<Constraint>,
@@ -162,6 +164,11 @@ impl Job {
 }
 
 impl Group {
+    /// Such a task is pending for as long as the others run.
+    pub(super) fn runs_last(&self, task: &str) -> bool {
+        self.tasks.iter().any(|it| it.name == task && it.lifecycle["Hook"] == "poststop")
+    }
+
     pub fn csi_volumes(&self) -> impl Iterator<Item = &VolumeBlock> {
         self.volumes.values().filter(|block| block.kind == "csi")
     }

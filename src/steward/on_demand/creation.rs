@@ -184,7 +184,9 @@ impl<'a> Pass<'a> {
                 (None, None) => {}
             }
         }
-        for volume in wanted {
+        // Another cluster may have a volume of the same name, so this is asked only after a first attempt.
+        for volume in wanted.iter().filter(|it| self.records.contains_key(&seen::path(it.namespace, &it.id)))
+        {
             let named = ec2.volumes_named(&volume.name()).await?.value;
             earlier = earlier.or(named.into_iter().find(|it| !it.is_deleted()).map(|it| it.location.zone));
         }
@@ -210,7 +212,11 @@ impl<'a> Pass<'a> {
     fn check_cap(&self, volume: &Wanted, all: &[Wanted]) -> Result<()> {
         let name = &volume.template.name;
         let is_new = |it: &&Wanted| {
-            it.template.name == *name && !self.records.contains_key(&seen::path(it.namespace, &it.id))
+            it.template.name == *name
+                && self
+                    .records
+                    .get(&seen::path(it.namespace, &it.id))
+                    .is_none_or(|own| own.template.as_ref() != Some(name))
         };
         let new = all.iter().filter(is_new).count();
         let used = self.records_of(name).count() + self.rehearsed.get(name).copied().unwrap_or_default();
@@ -285,7 +291,7 @@ impl<'a> Pass<'a> {
 fn refuse_if_seen(record: Option<&Record>, namespace: &str, id: &str) -> Result<()> {
     let Some(volume) = record.and_then(|record| record.volume.as_ref()) else { return Ok(()) };
     Err(Error::precondition(format!(
-        "{} was registered before, as {}. Register it again, or to allow an empty volume in its place, run: \
+        "{} was registered before, as {}. Register it again and run nomad job eval, or to allow an empty volume in its place, run: \
          nomad var purge -namespace {STEWARD_NAMESPACE} {}",
         quoted(id),
         quoted(volume),

@@ -36,6 +36,9 @@ region_start() {
 # refuse ACTION CODE: EC2 fails that action until `sandbox clear`.
 refuse() { sandbox fault error "$1" "$2"; }
 
+# sandbox_ec2 NAME=VALUE...: calls EC2 as somebody other than the driver would.
+sandbox_ec2() { (IFS='&' && curl --silent --show-error --fail-with-body --data "$*&Version=2016-11-15" "$AWS_ENDPOINT_URL_EC2"); } >/dev/null
+
 instance_state() { region ".instances[] | select(.id == \"$1\") | .state"; }
 
 # volume ID FILTER

@@ -22,6 +22,8 @@ source "$E2E/lib/machine.sh"
 source "$E2E/lib/region.sh"
 # shellcheck source=tests/e2e/lib/workload.sh
 source "$E2E/lib/workload.sh"
+# shellcheck source=tests/e2e/lib/explain.sh
+source "$E2E/lib/explain.sh"
 
 usage() {
   cat <<END

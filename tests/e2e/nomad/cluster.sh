@@ -120,6 +120,8 @@ cluster_reset() {
   # A scenario must not find the last one's lines in the stewards' logs.
   truncate --size 0 "$RIG"/machines/*/lib/nomad/alloc/*/alloc/logs/steward.stderr.*
   query 'volumes?type=csi' '.[].ID' | while read -r id; do eventually nomad volume delete "$id"; done
+  query 'vars?namespace=zonal-csi' '.[].Path | select(startswith("zonal-csi/steward/") | not)' |
+    while read -r id; do nomad var purge -namespace zonal-csi "$id" >/dev/null; done
   for id in $(query jobs '.[].ID | select(IN("zonal-csi-controller", "zonal-csi-node") | not)'); do
     nomad job stop -detach -purge "$id" >/dev/null
   done

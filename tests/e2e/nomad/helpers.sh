@@ -76,3 +76,9 @@ steward_series() {
     curl --silent --max-time 2 "http://$address/metrics" || true
   done | { grep -E "^zonal_csi_steward_$1" || true; }
 }
+
+# A new leader runs each loop at once.
+restart_steward() {
+  nomad job restart -namespace zonal-csi -yes zonal-csi-steward >/dev/null
+  eventually steward_is_ready
+}

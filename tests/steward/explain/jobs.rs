@@ -81,7 +81,10 @@ async fn a_job_is_ok_only_while_it_runs_and_otherwise_nomad_is_quoted() {
 
     scene.fail("Driver Failure", "no such image");
     for line in [JOB, VOLUME, "explain --all"] {
-        assert_eq!(verdict(&scene.terminal, line).await, blocked("not-running", &["nomad alloc status id1"]));
+        assert_eq!(
+            verdict(&scene.terminal, line).await,
+            blocked("not-running", &["NOMAD_NAMESPACE=default nomad alloc status id1"])
+        );
         assert_says(
             &scene.terminal,
             line,
@@ -113,7 +116,8 @@ async fn a_denied_attach_is_told_while_the_next_allocation_tries_again() {
         "Setup Failure",
         "pre-run hook \"csi_hook\" failed: claiming volumes: rpc error: desc = not authorized",
     );
-    let expected = blocked("attach-failing", &["nomad job eval -force-reschedule db"]);
+    let expected =
+        blocked("attach-failing", &["NOMAD_NAMESPACE=default nomad job eval -force-reschedule db"]);
     assert_eq!(verdict(&scene.terminal, JOB).await, expected);
     scene.allocate("pending", json!({ "State": "pending", "Events": [{ "Type": "Received" }] }));
     assert_eq!(verdict(&scene.terminal, VOLUME).await, expected);
@@ -140,7 +144,7 @@ async fn a_claim_on_a_terminated_instance_is_stale() {
 async fn a_wrong_or_missing_topology_is_a_warning_until_it_keeps_the_job_from_running() {
     let scene = Scene::new().await;
     scene.nomad.lock().volumes[0]["Topologies"] = json!([null]);
-    let deregister = "nomad volume deregister 'data[0]'";
+    let deregister = "NOMAD_NAMESPACE=default nomad volume deregister 'data[0]'";
     assert_eq!(
         verdict(&scene.terminal, VOLUME).await,
         (0, "wrong-topology attached".into(), vec![deregister.into()])
@@ -159,7 +163,7 @@ async fn a_constraint_that_rules_out_the_volumes_zone_is_named() {
     scene.nomad.lock().jobs[0]["Constraints"] =
         json!([{ "LTarget": "${meta.zone}", "Operand": "=", "RTarget": B }]);
     scene.block(json!({ "ConstraintFiltered": { "did not meet topology requirement": 1 } }));
-    let to_b = "zonal-csi move --nomad-volume 'data[0]' --to us-east-1b";
+    let to_b = "NOMAD_NAMESPACE=default zonal-csi move --nomad-volume 'data[0]' --to us-east-1b";
     assert_eq!(verdict(&scene.terminal, JOB).await, blocked("zone-not-allowed not-running", &[to_b]));
 }
 
@@ -173,7 +177,10 @@ async fn a_filesystem_has_not_grown_until_a_newer_allocation_has_mounted_it() {
     region
         .edit_volume(&scene.volume, |it| (it.modifications, it.settings.size_gib) = (vec![change], 2))
         .unwrap();
-    assert_eq!(verdict(&scene.terminal, JOB).await, blocked("not-grown attached", &["nomad alloc stop id0"]));
+    assert_eq!(
+        verdict(&scene.terminal, JOB).await,
+        blocked("not-grown attached", &["NOMAD_NAMESPACE=default nomad alloc stop id0"])
+    );
     scene.nomad.lock().volumes[0]["Allocations"][0]["CreateTime"] = json!(i64::MAX);
     assert_eq!(scene.terminal.run(JOB).await.code, 0);
 }
@@ -191,6 +198,37 @@ async fn two_registrations_of_one_volume_are_a_problem_to_explain_and_to_volumes
 async fn each_allocation_that_lacks_its_volume_is_listed_first() {
     let scene = Scene::new().await;
     scene.nomad.lock().jobs[0]["TaskGroups"][0]["Count"] = json!(2);
-    assert_eq!(verdict(&scene.terminal, JOB).await, blocked("no-claim running attached", &[]));
+    assert_eq!(
+        verdict(&scene.terminal, JOB).await,
+        blocked("no-claim running attached", &["NOMAD_NAMESPACE=default nomad job eval db"])
+    );
     assert_says(&scene.terminal, "explain --all", "db.main[1] asks for the volume default/data[1]").await;
+}
+
+#[tokio::test]
+async fn a_task_that_runs_after_the_others_does_not_make_its_job_stuck() {
+    let scene = Scene::new().await;
+    scene.nomad.lock().allocations[0]["TaskStates"]["tidy"] = json!({ "State": "pending" });
+    assert_says(&scene.terminal, JOB, "task tidy is pending").await;
+    scene.nomad.lock().jobs[0]["TaskGroups"][0]["Tasks"] =
+        json!([{ "Name": "tidy", "Lifecycle": { "Hook": "poststop" } }]);
+    assert_eq!(scene.terminal.run(JOB).await.code, 0);
+}
+
+#[tokio::test]
+async fn no_move_is_advised_for_an_allocation_that_may_only_be_waiting_behind_another() {
+    let scene = Scene::new().await;
+    scene.fail("Terminated", "Exit Code: 1");
+    scene.block(json!({ "ConstraintFiltered": { "did not meet topology requirement": 1 } }));
+    assert_eq!(verdict(&scene.terminal, JOB).await.1, "zone-without-room not-running");
+    scene.nomad.lock().jobs[0]["TaskGroups"][0]["Count"] = json!(2);
+    assert_eq!(verdict(&scene.terminal, JOB).await.1, "not-running no-claim not-running");
+}
+
+#[tokio::test]
+async fn a_free_volume_is_not_ok_if_the_jobs_that_may_want_it_cannot_be_listed() {
+    let scene = Scene::new().await;
+    scene.fail("Setup Failure", "csi_hook: claiming volumes: not authorized");
+    scene.nomad.lock().forbidden = Some("GET jobs");
+    assert_eq!(verdict(&scene.terminal, VOLUME).await.1, "not-checked");
 }

@@ -57,7 +57,7 @@ async fn a_pod_is_ok_only_while_it_runs_and_otherwise_kubernetes_is_quoted() {
         assert_says(
             &terminal,
             line,
-            "container db is waiting (CrashLoopBackOff). Its EBS volumes are not the cause.",
+            "container db is waiting (CrashLoopBackOff). Its EBS volumes are not the cause, unless",
         )
         .await;
     }
@@ -153,7 +153,7 @@ async fn a_failed_mount_is_told_in_the_drivers_words_unless_it_is_of_another_vol
         "FailedMount",
         r#"MountVolume.SetUp failed for volume "conf" : configmap "conf" not found"#,
     );
-    assert_says(&terminal, POD, "configmap \"conf\" not found. Its EBS volumes are not the cause.").await;
+    assert_says(&terminal, POD, "configmap \"conf\" not found. No error names one of its EBS volumes.").await;
 
     world.api.remove("events", "a");
     warn(
@@ -164,6 +164,10 @@ async fn a_failed_mount_is_told_in_the_drivers_words_unless_it_is_of_another_vol
     );
     assert_eq!(verdict(&terminal, CLAIM).await, blocked("mount-failing", &[]));
     assert_says(&terminal, POD, "The last mount for the pod db failed: it is damaged").await;
+
+    let rebooted = json!([{ "type": "PodReadyToStartContainers", "status": "False" }]);
+    edit_pod(&world, json!({ "status": { "phase": "Running", "conditions": rebooted } }));
+    assert_eq!(verdict(&terminal, POD).await.1, "mount-failing");
 }
 
 #[tokio::test]
@@ -238,4 +242,20 @@ async fn as_a_kubectl_plugin_it_takes_the_region_from_the_nodes_and_its_commands
     );
     let help = String::from_utf8(run(&[]).await.stderr).unwrap();
     assert!(help.contains("Usage: kubectl zonal <COMMAND>") && !help.contains("steward"), "{help}");
+}
+
+#[tokio::test]
+async fn a_pod_that_has_crashed_on_a_full_disk_is_known_by_its_log_which_is_not_printed() {
+    let world = World::new();
+    running(&world);
+    let state = json!({ "terminated": { "exitCode": 1 } });
+    let container = json!({ "name": "db", "image": "", "imageID": "", "ready": false, "restartCount": 3, "state": state });
+    edit_pod(&world, json!({ "status": { "containerStatuses": [container] } }));
+    let log = get(async || "password=hunter2\nPANIC: could not write to file: No space left on device\n");
+    let terminal =
+        Terminal::with_api(&world, world.api.router().route("/api/v1/namespaces/shop/pods/db/log", log))
+            .await;
+    let grow = r#"kubectl patch pvc -n shop data -p '{"spec":{"resources":{"requests":{"storage":"2Gi"}}}}'"#;
+    assert_eq!(verdict(&terminal, POD).await, blocked("full not-running", &[grow]));
+    assert!(!terminal.run(POD).await.stdout.contains("hunter2"));
 }

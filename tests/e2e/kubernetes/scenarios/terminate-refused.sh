@@ -25,8 +25,8 @@ new=$(spare_for "$old")
 machine_stop "$old"
 kubectl delete node "node-$old" >/dev/null
 sandbox instance stop "$(machine_instance "$old")" >/dev/null
-run_advice() { sh -c "$({ zonal-csi explain --pvc default/data-db-0 --output json || true; } | jq -r '.findings[0].fixes[0].command')"; }
-eventually mentions 'stays stopped, and delete VolumeAttachment csi-' run_advice
+advice() { finds held --pvc default/data-db-0 && run_fix held 'get events' && cat "$RIG/logs/fixes.log"; }
+eventually mentions 'stays stopped, and delete VolumeAttachment csi-' advice
 step "node-$old is deleted and only stopped, and explain leads to the steward's reason"
 
 sandbox instance terminate "$(machine_instance "$old")" >/dev/null

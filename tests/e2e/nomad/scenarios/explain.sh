@@ -20,11 +20,22 @@ mentions 'not valid for name' env NOMAD_TLS_SERVER_NAME= zonal-csi volumes
 mentions 'not valid for name' env NOMAD_TLS_SERVER_NAME=server.other.nomad NOMAD_SKIP_VERIFY=false zonal-csi volumes
 step "the TLS variables work as they do for nomad"
 
-fix() { zonal-csi explain --nomad-volume db --output json | jq -r '.findings[0].fixes[0].command'; }
 drain "$machine"
 eventually holds_nothing "$machine"
 eventually prints null query "node/$(client_id "$machine")" .DrainStrategy
-eventually mentions '^nomad node eligibility -enable' fix
-sh -c "$(fix || true)" >/dev/null
+eventually finds zone-without-nodes --job db
+run_fix zone-without-nodes '^nomad node eligibility -enable'
 checkpoint db >/dev/null
+eventually zonal-csi explain --all
 step "its zone was closed, and the suggested command opened it"
+
+nomad namespace apply other >/dev/null
+volume_spec db b | NOMAD_NAMESPACE=other apply_volume
+finds registered-twice --job db
+run_fix registered-twice '^NOMAD_NAMESPACE=other nomad volume status'
+mentions 'other/db +also claimed by default/db' zonal-csi volumes
+restart_steward
+eventually mentions "default/db, other/db all stand for $volume" steward_log
+nomad volume deregister -namespace other db >/dev/null
+eventually zonal-csi explain --job db
+step "one file was created in two namespaces, and explain, volumes and the steward said so"

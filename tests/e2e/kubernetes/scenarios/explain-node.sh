@@ -1,0 +1,18 @@
+# shellcheck shell=bash
+# With no steward, `explain` finds the volume of a terminated and deleted node, and its commands free it.
+
+install_chart --set steward.enabled=false
+start_in_zone_a db
+mark=$(checkpoint db-0)
+old=$(machine_of db-0)
+
+machine_stop "$old"
+sandbox instance terminate "$(machine_instance "$old")" >/dev/null
+kubectl delete node "node-$old" >/dev/null
+eventually finds stale-claim --pod default/db-0
+step "node-$old is gone, and Kubernetes still has the volume down as attached there"
+
+run_fix stale-claim '^kubectl delete'
+eventually has_data db-0 "$mark"
+eventually zonal-csi explain --pod default/db-0
+step "db-0 has its data on node-$(machine_of db-0)"
