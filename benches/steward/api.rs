@@ -109,6 +109,9 @@ impl Cluster {
                 let node = number * PODS_PER_VOLUME / PODS_PER_NODE;
                 Some(objects::attachment(number, node, &self.instance(node)))
             }),
+            "persistentvolumes" => {
+                page(0..pods / PODS_PER_VOLUME, query, |it| Some(objects::bound_volume(it)))
+            }
             "pods" if selector.contains("Pending") => {
                 page(0..self.stranded, query, |number| Some(templates.stranded_pod(number)))
             }

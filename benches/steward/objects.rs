@@ -127,6 +127,14 @@ pub fn claim(name: &str) -> String {
     )
 }
 
+pub fn bound_volume(number: usize) -> String {
+    format!(
+        r#"{{"metadata":{{"name":"pv-{number}"}},"status":{{"phase":"Bound"}},"spec":{{
+        "csi":{{"driver":"zonal.ebs.csi","volumeHandle":"vol-{number:017x}"}},
+        "claimRef":{{"namespace":"shop","name":"data-{number}"}}}}}}"#
+    )
+}
+
 /// It is in a zone that has no node.
 pub fn volume(name: &str) -> String {
     format!(
