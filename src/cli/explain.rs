@@ -8,7 +8,7 @@ use super::{
     aws::AwsArgs,
     orchestrator::{self, Choice, OrchestratorArgs},
     own_node::zone_of_own_node,
-    pasting::Pasting,
+    pasting::{Pasting, is_kubectl_plugin},
     report::{OutputArgs, Page},
     target::{Pod, Pvc, namespace},
 };
@@ -81,6 +81,9 @@ pub async fn run(args: ExplainArgs) -> anyhow::Result<ExitCode> {
         ExplainArgs { job: Some(_), .. } | ExplainArgs { nomad_volume: Some(_), .. } => Choice::Nomad,
         _ => args.cluster.choice(),
     };
+    if args.job.is_some() && is_kubectl_plugin() {
+        anyhow::bail!("--job is for Nomad; for a Kubernetes Job, name one of its pods with --pod");
+    }
     let with_hint = |error| if args.volume.is_some() { orchestrator::or_ec2_alone(error) } else { error };
     match (choice, &args.volume) {
         (Choice::Kubernetes, _) => {

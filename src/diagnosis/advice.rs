@@ -92,6 +92,19 @@ pub fn on_steward(verb: &str) -> String {
     format!("nomad job {verb} -namespace {STEWARD_NAMESPACE} {STEWARD_JOB}")
 }
 
+pub fn pod_log(namespace: &str, name: &str) -> String {
+    kubectl(namespace, "logs", name) + " --all-containers --tail=20"
+}
+
+/// Only the leader logs, and the command cannot know which allocation that is.
+pub fn steward_log() -> String {
+    let ids = r#"'{{range .}}{{if eq .ClientStatus "running"}}{{println .ID}}{{end}}{{end}}'"#;
+    format!(
+        "nomad job allocs -namespace {STEWARD_NAMESPACE} -t {ids} {STEWARD_JOB} | \
+         xargs -n 1 nomad alloc logs -namespace {STEWARD_NAMESPACE} -stderr -tail -n 20"
+    )
+}
+
 /// The selector spares a pod of the same name that has replaced this one on another node.
 pub fn force_delete(namespace: &str, pod: &str, node: &str) -> String {
     let selector = shell_word(&format!("spec.nodeName={node},metadata.name={pod}"));

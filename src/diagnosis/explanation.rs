@@ -10,7 +10,10 @@ use super::{Finding, rules};
 use crate::{
     ec2::{Ec2, Evidence},
     model::{Error, InstanceId, InstanceState, Result, Volume, VolumeId, Zone},
-    orchestrator::{inspection::ClaimFacts, usage::Usage},
+    orchestrator::{
+        inspection::{ClaimFacts, WorkloadFacts},
+        usage::Usage,
+    },
 };
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -38,11 +41,11 @@ pub async fn of_volume(ec2: &Ec2, id: &VolumeId, usage: Option<&Usage>) -> Resul
 pub(super) async fn examine_claim(
     ec2: &Ec2,
     claim: &ClaimFacts,
-    allowed_zones: Option<&BTreeSet<Zone>>,
+    waiter: Option<&WorkloadFacts>,
 ) -> Result<(Explanation, Option<Volume>)> {
     let (mut explanation, volume) = match &claim.usage.volume {
-        Some(id) => examine(ec2, id, Some(claim), allowed_zones).await?,
-        None => (Explanation { findings: rules::unbound(claim), ..Default::default() }, None),
+        Some(id) => examine(ec2, id, Some(claim), waiter.and_then(|it| it.zones.as_ref())).await?,
+        None => (Explanation { findings: rules::unbound(claim, waiter), ..Default::default() }, None),
     };
     explanation.claim = Some(claim.usage.claim.to_string());
     explanation.findings.extend(claim.unread.iter().map(rules::not_checked));

@@ -95,8 +95,8 @@ impl<I: Inspector> Examiner<'_, I> {
             users.is_err() && !facts.usage.workloads.iter().any(|workload| workload.has_started);
         let mut stuck = users.map_err(|error| facts.unread.push(error)).unwrap_or_default();
         stuck.retain(WorkloadFacts::is_stuck);
-        let zones = stuck.iter().find_map(|workload| workload.zones.as_ref());
-        let (explanation, volume) = examine_claim(self.ec2, &facts, zones).await?;
+        let waiter = stuck.iter().find(|workload| workload.node.is_none());
+        let (explanation, volume) = examine_claim(self.ec2, &facts, waiter).await?;
         let own = Examined { facts, volume, explanation };
         let mut explanation = own.explanation.clone();
         for workload in &stuck {
@@ -144,7 +144,7 @@ impl<I: Inspector> Examiner<'_, I> {
                 // It is not on EBS.
                 Err(error) if error.kind == Kind::InvalidArgument => continue,
                 Err(error) => Err(error),
-                Ok(facts) => (examine_claim(self.ec2, &facts, workload.zones.as_ref()).await)
+                Ok(facts) => (examine_claim(self.ec2, &facts, Some(workload)).await)
                     .map(|(explanation, volume)| Examined { facts, volume, explanation }),
             };
             match outcome {

@@ -55,6 +55,10 @@ impl VolumeType {
         self.takes_iops() && !self.requires_iops()
     }
 
+    pub(crate) fn is_known(&self) -> bool {
+        !self.takes_iops() || self.iops_limits().is_some()
+    }
+
     fn iops_limits(&self) -> Option<IopsLimits> {
         let (least, most, per_gib) = match self.as_str() {
             "gp3" => (3_000, 80_000, 500),

@@ -215,7 +215,7 @@ async fn answer(
     }
     let path: Vec<_> = uri.path().split_once("/v1/").unwrap().1.split('/').collect();
     let (namespace, rest) = match &path[..] {
-        ["namespaces", namespace, rest @ ..] => (*namespace, rest),
+        ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
         rest => ("", rest),
     };
     let key = (rest[0].to_owned(), namespace.to_owned(), rest.get(1).copied().unwrap_or_default().to_owned());

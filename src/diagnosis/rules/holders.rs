@@ -92,7 +92,7 @@ impl Case<'_> {
                 match (claim.others.first().filter(|_| !is_own), node) {
                     (Some(other), _) => problem(&format!(", perhaps for {other}"))
                         .fix("Do not detach it. See what uses that:", advice::describe(other)),
-                    (None, Some(node)) => self.held_by_node(&claim.usage, node, instance, holder),
+                    (None, Some(node)) => self.held_by_node(&claim.usage, node, instance, is_own, holder),
                     (None, None) => problem(", which is none of the driver's nodes")
                         .fix(
                             "It may still be writing. If it is lost, stop it:",
@@ -111,7 +111,14 @@ impl Case<'_> {
         }
     }
 
-    fn held_by_node(&self, usage: &Usage, node: &Node, instance: &InstanceId, holder: &str) -> Finding {
+    fn held_by_node(
+        &self,
+        usage: &Usage,
+        node: &Node,
+        instance: &InstanceId,
+        is_on_record: bool,
+        holder: &str,
+    ) -> Finding {
         let problem = |more: &str| Finding::problem("held", format!("It is held by {holder}{more}."));
         let detach = advice::detach(&self.volume.id, instance);
         if !node.is_ready {
@@ -127,10 +134,20 @@ impl Case<'_> {
         match (users.is_empty(), waiters.is_empty() || self.volume.multi_attach) {
             (true, true) => Finding::ok("attached", format!("It is attached to {holder}.")),
             (false, true) => Finding::ok("attached", format!("It is attached to {holder} for {users}.")),
-            (true, false) => problem(&format!(", where no workload uses it, and is wanted by {waiters}"))
-                .fix("This is normal for a few seconds. If it lasts, unmount it there, and then:", detach),
-            (false, false) => problem(&format!(" for {users}, and is wanted by {waiters}"))
-                .fix("One node at a time can have it. Stop one of them:", advice::describe(&usage.claim)),
+            (true, false) => {
+                let finding = problem(&format!(", where no workload uses it, and is wanted by {waiters}"));
+                if is_on_record || self.transfers().any(|transfer| transfer.node == node.name) {
+                    let advice = "This is normal for a few seconds. Do not detach it by hand, because the \
+                                  orchestrator's record would stay. If it lasts, see that node's plugin and the controller's log.";
+                    return finding.fix(advice, None);
+                }
+                finding
+                    .fix("This is normal for a few seconds. If it lasts, unmount it there, and then:", detach)
+            }
+            (false, false) => problem(&format!(" for {users}, and is wanted by {waiters}")).fix(
+                "One node at a time can have it. Stop one of them. This lists them:",
+                advice::describe(&usage.claim),
+            ),
         }
     }
 

@@ -16,7 +16,7 @@ use crate::{
         Zone, listed, quoted,
     },
     orchestrator::{
-        inspection::{ClaimFacts, IdleController},
+        inspection::{ClaimFacts, IdleController, Obstacle, Phase, WorkloadFacts},
         usage::{ClaimName, Transfer, Usage},
     },
 };
@@ -47,7 +47,7 @@ pub fn not_checked(error: &Error) -> Finding {
     Finding::warning("not-checked", format!("{error}."))
 }
 
-pub fn unbound(claim: &ClaimFacts) -> Vec<Finding> {
+pub fn unbound(claim: &ClaimFacts, waiter: Option<&WorkloadFacts>) -> Vec<Finding> {
     let finding = match &claim.warning {
         Some(warning) => Finding::problem(
             "unbound",
@@ -57,6 +57,11 @@ pub fn unbound(claim: &ClaimFacts) -> Vec<Finding> {
             "unbound",
             "It has no volume yet, and no workload. Most classes wait for the first.",
         ),
+        None if waiter
+            .is_some_and(|it| it.phase == Phase::Unplaced(Obstacle::Other) && it.said.is_some()) =>
+        {
+            Finding::warning("unbound", "It has no volume yet. Most classes wait until its pod has a node.")
+        }
         None => Finding::problem("unbound", "It has no volume yet."),
     };
     let finding = finding.fix("Its Events say what it waits for:", advice::describe(&claim.usage.claim));

@@ -33,7 +33,8 @@ impl Case<'_> {
             Phase::Running if has_cause => {}
             Phase::Running => {
                 let node = node.as_deref().unwrap_or_default();
-                findings.push(Finding::ok("running", format!("The {name} is running on {node}.")));
+                findings
+                    .push(Finding::ok("running", format!("The {name} is reported as running on {node}.")));
             }
             Phase::Ended => findings.push(Finding::problem("ended", self.not_running("has ended"))),
             Phase::Lost if has_cause => {}
@@ -100,10 +101,12 @@ impl Case<'_> {
     fn full(&self) -> Option<Finding> {
         let names = listed(self.unmeasured().map(|(claim, _)| &claim.usage.claim));
         let summary = format!(
-            "The {} has logged \"No space left on device\", so a volume of its is probably full: {names}.",
+            "The {} has logged \"No space left on device\", so this may be full: {names}.",
             self.workload.name
         );
-        let finding = Finding::problem("full", summary);
+        let Owner::Pod { namespace, name } = &self.workload.owner else { return None };
+        let advice = "First see that the log does not mean another filesystem, such as an emptyDir:";
+        let finding = Finding::problem("full", summary).fix(advice, advice::pod_log(namespace, name));
         (self.workload.has_logged_no_space && !names.is_empty()).then(|| {
             self.unmeasured().fold(finding, |finding, (claim, volume)| with_growth(finding, claim, volume))
         })
@@ -122,7 +125,11 @@ impl Case<'_> {
                 finding.fix("A move has deregistered it. If that was interrupted, run the same move again.", None)
             }
             Absence::Deregistered { volume, record } => {
-                let finding = finding.fix(format!("It was registered before, as {volume}. Register that again."), None);
+                let advice = format!(
+                    "It was registered before. If EC2 still has that volume, run nomad volume register on a \
+                     specification with its zone and external_id = {volume:?}."
+                );
+                let finding = finding.fix(advice, None);
                 let finding = self.with_evaluation(finding, "Then");
                 if !wants_volumes_on_demand {
                     return finding;
@@ -133,9 +140,9 @@ impl Case<'_> {
                 )
             }
             Absence::Unknown if wants_volumes_on_demand => finding.fix(
-                "The steward creates it, or logs why not, if on-demand.policy.hcl gives it this namespace. See that \
-                 one is running:",
-                advice::on_steward("status"),
+                "The steward creates it within seconds, or logs why not. If its log does not name the job, give it this \
+                 namespace with on-demand.policy.hcl:",
+                advice::steward_log(),
             ),
             Absence::Unknown => {
                 let finding = self.with_evaluation(finding.fix("Create it with nomad volume create.", None), "Then");
@@ -190,7 +197,11 @@ impl Case<'_> {
             return Some(self.with_moves(finding, "Or move the volume:", &elsewhere));
         }
         let summary = format!("The {name} has its volume in {zone}, where no node can take it.");
-        let finding = Finding::problem("zone-without-room", summary).fix("Make room there.", None);
+        let mut finding = Finding::problem("zone-without-room", summary);
+        if matches!(self.workload.owner, Owner::Job { .. }) {
+            finding = self.with_evaluation(finding, "If the volume has just been moved or registered");
+        }
+        let finding = finding.fix("Make room there.", None);
         (*obstacle == Obstacle::Zone)
             .then(|| self.with_moves(finding, "Or, if that zone has room, move the volume:", &elsewhere))
     }

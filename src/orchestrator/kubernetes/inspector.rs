@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{PersistentVolumeClaim, Pod},
+    core::v1::{Namespace, PersistentVolumeClaim, Pod},
     storage::v1::StorageClass,
 };
 use kube::{Api, ResourceExt};
@@ -12,7 +12,7 @@ use super::{api::call, objects, pod_facts, space, survey::Survey};
 use crate::{
     model::{Error, Result, Zone},
     orchestrator::{
-        inspection::{Absence, ClaimFacts, IdleController, Inspector, Phase, Space, WorkloadFacts},
+        inspection::{Absence, ClaimFacts, IdleController, Inspector, Owner, Phase, Space, WorkloadFacts},
         usage::{ClaimName, Registration, Usage},
     },
 };
@@ -58,18 +58,33 @@ impl Inspector for Survey {
 
     async fn workloads(&self, namespace: Option<&str>, name: &str) -> Result<Vec<WorkloadFacts>> {
         let namespace = namespace.unwrap_or(self.client.default_namespace());
-        let pod = call("get the pod", self.api::<Pod>(namespace).get_opt(name)).await?.ok_or_else(|| {
-            Error::not_found(format!(
+        if let Some(pod) = call("get the pod", self.api::<Pod>(namespace).get_opt(name)).await? {
+            return Ok(vec![self.describe(&pod).await?]);
+        }
+        let mut uncreated = self.uncreated_pods(Some(namespace)).await.unwrap_or_default();
+        uncreated.retain(|it| matches!(&it.owner, Owner::Pod { name: own, .. } if own == name));
+        if uncreated.is_empty() {
+            return Err(Error::not_found(format!(
                 "there is no pod {namespace}/{name}; see kubectl get pods --all-namespaces"
-            ))
-        })?;
-        Ok(vec![self.describe(&pod).await?])
+            )));
+        }
+        Ok(uncreated)
     }
 
     async fn stuck(&self, namespace: Option<&str>) -> Result<Vec<WorkloadFacts>> {
+        if let Some(name) = namespace {
+            // Somebody who may not read the namespace can still list its pods.
+            let found =
+                call("get the namespace", Api::<Namespace>::all(self.client.clone()).get_opt(name)).await;
+            if matches!(found, Ok(None)) {
+                return Err(Error::not_found(format!(
+                    "there is no namespace {name}; see kubectl get namespaces"
+                )));
+            }
+        }
         let nodes = self.nodes().await?;
         let pods = self.pods_with_claims(namespace, |pod| pod_facts::of(pod, nodes).is_stuck()).await?;
-        self.describe_all(pods.iter()).await
+        Ok([self.describe_all(pods.iter()).await?, self.uncreated_pods(namespace).await?].concat())
     }
 }
 

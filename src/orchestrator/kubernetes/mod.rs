@@ -23,6 +23,7 @@ mod scheduling;
 mod space;
 pub mod stranded;
 mod survey;
+mod uncreated;
 
 use std::path::Path;
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::api::call;
 use crate::{
-    model::Result,
+    model::{Error, Result},
     orchestrator::{inspection::Space, usage::ClaimName},
 };
 
@@ -45,7 +45,10 @@ struct Reference {
 pub(super) async fn on_node(client: &Client, node: &str, claim: &ClaimName) -> Result<Option<Space>> {
     let request = http::Request::get(format!("/api/v1/nodes/{node}/proxy/stats/summary")).body(Vec::new());
     let read = async { client.request::<Summary>(request.map_err(kube::Error::HttpError)?).await };
-    let summary = call(&format!("ask the kubelet of {node} whether the disk is full"), read).await?;
+    let summary = call(&format!("ask the kubelet of {node} whether the disk is full"), read).await;
+    // The API server passes the request on, so its silence is the kubelet's.
+    let summary = summary
+        .map_err(|error| Error::new(error.kind, error.message.replace("the API server does", "it does")))?;
     let mut volumes = summary.pods.into_iter().flatten().flat_map(|pod| pod.volume);
     let own = volumes.find(|it| (it.pvc_ref.namespace.as_str(), it.pvc_ref.name.as_str()) == claim.parts());
     Ok(own.filter(|it| it.used_bytes > 0).map(|it| Space {

@@ -150,7 +150,10 @@ fn placement(failure: &PlacementFailure) -> (Phase, Option<String>) {
     let obstacle = if filters.keys().any(|reason| reason.contains("CSI")) {
         Obstacle::Volume
     } else if filters.contains_key("did not meet topology requirement") {
-        Obstacle::Zone
+        // Unless Nomad has also ruled out a client for what already runs there, its answer may be out of date.
+        let is_crowded =
+            !failure.dimension_exhausted.is_empty() || filters.keys().any(|it| it.starts_with("distinct_"));
+        if is_crowded { Obstacle::Zone } else { Obstacle::Volume }
     } else {
         Obstacle::Other
     };

@@ -1,6 +1,7 @@
 //! Gathers what `explain` needs to know about Nomad's jobs and their volumes.
 
 use futures::{StreamExt, TryStreamExt, stream};
+use serde::de::IgnoredAny;
 
 use super::{
     STEWARD_JOB, STEWARD_NAMESPACE, allocation_facts, jobs::Job, lookup::Survey, objects::Client, seen,
@@ -80,6 +81,12 @@ impl Inspector for Survey {
 
     async fn stuck(&self, namespace: Option<&str>) -> Result<Vec<WorkloadFacts>> {
         let nomad = self.everywhere.in_namespace(namespace.unwrap_or("*"));
+        // A token that may not read the namespace can still list its jobs.
+        if let Some(name) = namespace
+            && nomad.get::<IgnoredAny>("read the namespace", &["namespace", name]).await == Ok(None)
+        {
+            return Err(Error::not_found(format!("Nomad has no namespace {name}; see nomad namespace list")));
+        }
         self.describe_all(&nomad.jobs_with_volumes(|_| true).await?, |it| {
             it.is_stuck() && !it.claims.is_empty()
         })

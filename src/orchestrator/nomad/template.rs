@@ -6,6 +6,7 @@ use super::{http::Nomad, variables::is_allowed_in_path};
 use crate::model::{Error, FsType, GIB, Map, Result, parameters::VolumeParameters, quoted};
 
 const PREFIX: &str = "zonal-csi/templates/";
+const OWN_ITEMS: &str = "capacity_min, max_volumes, dry_run, plugin_id, fs_type and mount_flags";
 const DEFAULT_PLUGIN_ID: &str = "zonal-csi";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,7 +70,21 @@ impl Template {
         template.fs_type.as_deref().map(str::parse::<FsType>).transpose()?;
         let size_gib =
             u32::try_from(bytes.div_ceil(GIB)).map_err(|_| Error::invalid("capacity_min is too large"))?;
-        VolumeParameters::new(&template.parameters, &Map::new())?.shape(size_gib)?;
+        let parameters = VolumeParameters::new(&template.parameters, &Map::new())
+            .map_err(|error| error.context(format_args!("each item but {OWN_ITEMS} is a parameter")))?;
+        let kind = parameters.shape(size_gib)?.volume_type;
+        if !kind.sizes_gib().contains(&size_gib) {
+            let (least, most) = kind.sizes_gib().into_inner();
+            return Err(Error::invalid(format!(
+                "{kind} volumes have {least} to {most} GiB; change capacity_min"
+            )));
+        }
+        // EC2 may know a type that is newer than the driver, but only a real run can find that out.
+        if template.is_dry_run && !kind.is_known() {
+            return Err(Error::invalid(format!(
+                "a dry run cannot tell whether EC2 has the type {kind}; check it"
+            )));
+        }
         Ok(template)
     }
 }
@@ -103,6 +118,8 @@ mod tests {
             ("capacity_min=10GiB;max_volumes=5;dryrun=true", "dryrun"),
             ("capacity_min=10GiB;max_volumes=5;fs_type=zfs", "zfs"),
             ("capacity_min=10GiB;max_volumes=5;type=io2", "need iops"),
+            ("capacity_min=10GiB;max_volumes=5;type=st1", "125 to 16384 GiB"),
+            ("capacity_min=10GiB;max_volumes=5;type=gp9;dry_run=true", "the type gp9"),
         ] {
             let error = parse(text).unwrap_err();
             assert!(error.message.contains(words), "{text}: {error}");

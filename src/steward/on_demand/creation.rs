@@ -1,6 +1,6 @@
 //! Decides which of a job's missing volumes may be created, and creates them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{OnDemand, zone::Choice};
 use crate::{
@@ -204,6 +204,7 @@ impl<'a> Pass<'a> {
             pinned,
             earlier,
             needs_distinct_hosts: job.needs_distinct_hosts(group),
+            plugins: listed(BTreeSet::from_iter(wanted.iter().map(|it| quoted(&it.template.plugin_id)))),
         };
         choice.make()
     }

@@ -14,6 +14,8 @@ pub(super) struct Choice {
     /// Where EC2 has a volume from an earlier attempt.
     pub earlier: Option<Zone>,
     pub needs_distinct_hosts: bool,
+    /// The templates' plugin ids, for an error.
+    pub plugins: String,
 }
 
 impl Choice {
@@ -28,7 +30,10 @@ impl Choice {
         });
         best.map(|(zone, _)| zone.clone()).ok_or_else(|| {
             Error::precondition(if self.clients.is_empty() {
-                "no eligible client meets the group's constraints and runs the template's plugin".to_owned()
+                format!(
+                    "no eligible client meets the group's constraints and runs the plugin {}",
+                    self.plugins
+                )
             } else if self.pinned.is_empty() {
                 "the group needs distinct hosts, and no zone has a suitable client to spare".to_owned()
             } else {

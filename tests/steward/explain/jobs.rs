@@ -99,6 +99,7 @@ async fn a_job_is_ok_only_while_it_runs_and_otherwise_nomad_is_quoted() {
     scene.nomad.lock().jobs[0]["Stop"] = json!(true);
     assert_eq!(verdict(&scene.terminal, JOB).await.1, "ended");
     assert_eq!(scene.terminal.run("explain --all").await.code, 0);
+    assert!(scene.terminal.run("explain --all -n shpo").await.stderr.contains("no namespace shpo"));
     assert!(
         scene
             .terminal
@@ -216,10 +217,17 @@ async fn a_task_that_runs_after_the_others_does_not_make_its_job_stuck() {
 }
 
 #[tokio::test]
-async fn no_move_is_advised_for_an_allocation_that_may_only_be_waiting_behind_another() {
+async fn no_move_is_advised_on_a_failure_that_is_out_of_date_or_may_be_another_allocations() {
     let scene = Scene::new().await;
     scene.fail("Terminated", "Exit Code: 1");
     scene.block(json!({ "ConstraintFiltered": { "did not meet topology requirement": 1 } }));
+    // The volume's zone has room, so that failure dates from before the volume was there.
+    assert_eq!(
+        verdict(&scene.terminal, JOB).await,
+        blocked("not-running", &["NOMAD_NAMESPACE=default nomad job eval db"])
+    );
+    let topology = json!({ "did not meet topology requirement": 1 });
+    scene.block(json!({ "ConstraintFiltered": topology, "DimensionExhausted": { "memory": 2 } }));
     assert_eq!(verdict(&scene.terminal, JOB).await.1, "zone-without-room not-running");
     scene.nomad.lock().jobs[0]["TaskGroups"][0]["Count"] = json!(2);
     assert_eq!(verdict(&scene.terminal, JOB).await.1, "not-running no-claim not-running");

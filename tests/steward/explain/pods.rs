@@ -61,6 +61,8 @@ async fn a_pod_is_ok_only_while_it_runs_and_otherwise_kubernetes_is_quoted() {
         )
         .await;
     }
+    assert!(terminal.run("explain --all -n other").await.stderr.contains("there is no namespace other"));
+    world.edit("namespaces", "other", json!({}));
     assert_eq!(terminal.run("explain --all -n other").await.code, 0);
 
     world.region.inject(Fault::error("DescribeVolumes", "UnauthorizedOperation"));
@@ -256,6 +258,49 @@ async fn a_pod_that_has_crashed_on_a_full_disk_is_known_by_its_log_which_is_not_
         Terminal::with_api(&world, world.api.router().route("/api/v1/namespaces/shop/pods/db/log", log))
             .await;
     let grow = r#"kubectl patch pvc -n shop data -p '{"spec":{"resources":{"requests":{"storage":"2Gi"}}}}'"#;
-    assert_eq!(verdict(&terminal, POD).await, blocked("full not-running", &[grow]));
+    assert_eq!(
+        verdict(&terminal, POD).await,
+        blocked("full not-running", &["kubectl logs -n shop db --all-containers --tail=20", grow])
+    );
     assert!(!terminal.run(POD).await.stdout.contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_pod_that_cannot_be_created_because_its_claim_is_refused_is_stuck() {
+    let world = World::new();
+    let spec = json!({ "selector": {}, "template": {}, "volumeClaimTemplates": [{ "metadata": { "name": "data" } }] });
+    world.edit_in_shop("statefulsets", "db", json!({ "spec": spec }));
+    let terminal = Terminal::with_kubernetes(&world).await;
+    assert_eq!(terminal.run("explain --all").await.code, 0);
+    let uid = &world.api.get("statefulsets", "db").unwrap()["metadata"]["uid"];
+    let message = "create Claim data-db-0 for Pod db-0 in StatefulSet db failed error: exceeded quota";
+    world.edit_in_shop(
+        "events",
+        "a",
+        json!({ "involvedObject": { "uid": uid }, "type": "Warning", "message": message }),
+    );
+    for line in ["explain --all", "explain --pod shop/db-0"] {
+        assert_says(&terminal, line, "exceeded quota").await;
+    }
+}
+
+#[tokio::test]
+async fn a_claim_that_waits_for_its_pod_to_be_scheduled_is_not_blamed() {
+    let world = World::new();
+    unscheduled(&world, "0/2 nodes are available: 2 Insufficient cpu.");
+    world.edit_in_shop("persistentvolumeclaims", "data", json!({ "spec": { "volumeName": null } }));
+    assert_says(&Terminal::with_kubernetes(&world).await, POD, "cpu. Its EBS volumes are not the cause.")
+        .await;
+}
+
+#[tokio::test]
+async fn no_detach_by_hand_is_advised_while_kubernetes_has_a_record_of_the_attachment() {
+    let world = World::new();
+    let (instance, volume) = running(&world);
+    world.pod("db", "data", Some("n2"), "Pending");
+    let terminal = Terminal::with_kubernetes(&world).await;
+    assert_eq!(verdict(&terminal, POD).await, blocked("held", &[]));
+    world.api.remove("volumeattachments", "va-data");
+    let detach = format!("aws ec2 detach-volume --volume-id {volume} --instance-id {instance}");
+    assert_eq!(verdict(&terminal, POD).await, blocked("held", &[&detach]));
 }

@@ -1,5 +1,12 @@
 # shellcheck shell=bash
-# With no steward, `explain` finds the volume of a terminated and deleted node, and its commands free it.
+# `explain` finds a refused claim, and with no steward, the volume of a deleted node, which its commands free.
+
+kubectl create quota none --hard persistentvolumeclaims=0 >/dev/null
+start_writer refused
+eventually finds no-claim --all
+mentions 'quota' found
+kubectl delete statefulset/refused quota/none >/dev/null
+step "a quota refuses a claim, so that there is no pod to name"
 
 install_chart --set steward.enabled=false
 start_in_zone_a db

@@ -15,6 +15,9 @@ run_job "$REPO/nomad/examples/redis.nomad.hcl"
 eventually mentions 'redis\[2\].* would be created in us-east-1c' steward_log
 prints 0 volume_count
 finds no-claim --job redis
+run_fix no-claim 'nomad alloc logs'
+mentions VolumeWouldBeCreated cat "$RIG/logs/fixes.log"
+mentions 'no namespace defualt' zonal-csi explain --all -n defualt
 step "a dry run says what it would create"
 
 nomad var purge -namespace zonal-csi zonal-csi/templates/redis >/dev/null
