@@ -145,7 +145,7 @@ impl Case<'_> {
                 advice::steward_log(),
             ),
             Absence::Unknown => {
-                let finding = self.with_evaluation(finding.fix("Create it with nomad volume create.", None), "Then");
+                let finding = self.with_evaluation(finding.fix("If it is new, and not being moved, create it with nomad volume create.", None), "Then");
                 if !claim.parts().1.ends_with(']') {
                     return finding;
                 }

@@ -17,6 +17,8 @@ use crate::model::{Error, Kind, Map, Result, Zone, quoted, topology::ZONE_KEY};
 
 /// Nomad gives the controller two minutes.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(150);
+/// No variable has this modify index, so a write that requires it changes nothing.
+const UNREACHED_INDEX: u64 = 1 << 48;
 
 /// A volume that a job lacks.
 pub(crate) struct Wanted<'a> {
@@ -109,8 +111,7 @@ impl Nomad {
         }
         self.evaluate(wanted.namespace, "zonal-csi no such job").await?;
         let items = Map::from([("id".to_owned(), wanted.id.clone())]);
-        self.put_variable(&seen::path(wanted.namespace, &wanted.id), &items, u64::from(u32::MAX) << 16)
-            .await?;
+        self.put_variable(&seen::path(wanted.namespace, &wanted.id), &items, UNREACHED_INDEX).await?;
         let id = &wanted.template.plugin_id;
         let plugin: Option<Plugin> = self.get("read the plugin", &["plugin", "csi", id]).await?;
         match plugin.unwrap_or_default().controllers_healthy {

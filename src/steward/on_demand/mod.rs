@@ -70,6 +70,7 @@ impl OnDemand {
         let (mut notices, mut rows) = (BTreeSet::new(), Vec::new());
         for job in &jobs {
             let outcome = pass.provide_for(job).await;
+            health.advance();
             for notice in outcome.notices {
                 let entry = (format!("{}/{}", job.namespace, job.id), notice);
                 if !memory.logged.contains(&entry) && !notices.contains(&entry) {
