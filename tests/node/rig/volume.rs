@@ -181,10 +181,12 @@ impl Volume {
 
     /// Mounts it without the plugin, to store the file that [`Self::has_data`] looks for.
     pub fn store_data(&self) {
-        let point = self.image.with_extension("mount");
+        let (point, draft) = (self.image.with_extension("mount"), self.image.with_extension("ledger"));
         fs::create_dir_all(&point).unwrap();
+        fs::write(&draft, "42 accounts").unwrap();
         run("mount", [self.device.as_ref(), point.as_path()]);
-        fs::write(point.join("ledger"), "42 accounts").unwrap();
+        // Another test's fork would inherit a file that we had open there, and keep the mount busy.
+        run("cp", [draft, point.join("ledger")]);
         run("umount", [point]);
     }
 
