@@ -81,6 +81,9 @@ pub(super) struct Detach {
     pub asked: Instant,
     pub asks: u32,
     pub is_forced: bool,
+    /// Whether to fail if EC2 says "not attached" and a fresh read disagrees. That is so once a call has
+    /// followed a fresh read of the attachment.
+    pub is_refusal_final: bool,
 }
 
 impl Detach {
@@ -101,6 +104,8 @@ impl Detach {
             {
                 Ok(read)
             }
+            // A late AttachVolume may have landed between the refusal and the read.
+            (Some(_), Answer::NotAttached(_)) if !self.is_refusal_final => Ok(ask),
             (Some(held), Answer::NotAttached(failure) | Answer::UnknownId { failure, .. }) => {
                 Err(refused(failure, held))
             }
@@ -161,7 +166,8 @@ mod tests {
             (accepted(true), 1, Some(&leaving), true, Ok(Stalled(&leaving))),
             (not_attached(), 1, None, false, Ok(Detached)),
             (not_attached(), 1, Some(&attached), false, read()),
-            (not_attached(), 1, Some(&attached), true, Err(Kind::Internal)),
+            (not_attached(), 1, Some(&attached), true, ask()),
+            (not_attached(), 2, Some(&attached), true, Err(Kind::Internal)),
             (too_new(), 1, None, false, read()),
             (too_new(), 1, None, true, Ok(Detached)),
             (too_new(), 1, Some(&attached), false, ask()),
@@ -174,7 +180,8 @@ mod tests {
         ];
         let now = Instant::now();
         for (row, (answer, asks, shown, is_fresh, expected)) in rows.into_iter().enumerate() {
-            let detach = Detach { answer, began: now, asked: now, asks, is_forced: false };
+            let detach =
+                Detach { answer, began: now, asked: now, asks, is_forced: false, is_refusal_final: asks > 1 };
             let reading = Reading::example(shown.cloned(), now, is_fresh);
             assert_eq!(detach.judge(&reading).map_err(|error| error.kind), expected, "row {row}");
         }
@@ -197,8 +204,14 @@ mod tests {
             (&leaving, TO_BEGIN_DETACH, true, false, false, Next::Read),
         ];
         for (row, (held, after, is_fresh, may_force, is_forced, expected)) in rows.into_iter().enumerate() {
-            let detach =
-                Detach { answer: Answer::Accepted { is_old: true }, began, asked: began, asks: 1, is_forced };
+            let detach = Detach {
+                answer: Answer::Accepted { is_old: true },
+                began,
+                asked: began,
+                asks: 1,
+                is_forced,
+                is_refusal_final: false,
+            };
             let reading = Reading::example(Some(held.clone()), began + after, is_fresh);
             assert_eq!(detach.judge_stall(held, &reading, may_force), expected, "row {row}");
         }

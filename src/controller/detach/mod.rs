@@ -138,7 +138,9 @@ impl Controller {
         let answer = self.ask_to_detach(volume, instance, false).await?;
         let (began, mut poll) = (Instant::now(), self.ec2.poll());
         let was_accepted = matches!(answer, Answer::Accepted { .. });
-        let mut detach = Detach { answer, began, asked: began, asks: 1, is_forced: false };
+        // A back-out must not take an attachment that somebody has made since EC2 refused it.
+        let is_refusal_final = reason == Reason::BackOut;
+        let mut detach = Detach { answer, began, asked: began, asks: 1, is_forced: false, is_refusal_final };
         if was_accepted {
             self.ec2.note(format!("{volume} is still detaching from {instance}; retry"));
             let usual = &self.memory.detach_time;
@@ -176,6 +178,7 @@ impl Controller {
                             "another controller may have attached it again; retry",
                         ));
                     }
+                    detach.is_refusal_final |= reading.value.is_some() && reading.is_newer_than(detach.asked);
                     detach.answer = self.ask_to_detach(volume, instance, force).await?;
                     (detach.asked, detach.asks) = (Instant::now(), detach.asks + 1);
                     detach.is_forced |= force && matches!(detach.answer, Answer::Accepted { .. });

@@ -94,6 +94,21 @@ fn a_late_attach_does_not_follow_an_unpublish() {
 }
 
 #[test]
+fn an_attach_that_lands_just_after_a_refused_detach_is_detached() {
+    simulate(async {
+        let cloud = Cloud::new();
+        let (id, node, driver) = (cloud.free_volume(A), cloud.node(A), cloud.settled_controller().await);
+        cloud.inject(late("AttachVolume"));
+        driver.with_timeout(seconds(2)).publish(&id, &node).await.unwrap_err();
+        sleep(seconds(22)).await;
+        cloud.inject(Fault::delay("DescribeVolumes", seconds(2)).times(1));
+        retrying(async || driver.unpublish(&id, &node).await).await.unwrap();
+        sleep(seconds(60)).await;
+        assert!(cloud.is_free(&id));
+    });
+}
+
+#[test]
 fn a_controller_that_never_saw_the_publish_outlasts_its_attach() {
     simulate(async {
         let cloud = Cloud::new();

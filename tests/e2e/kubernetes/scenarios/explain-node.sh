@@ -16,7 +16,9 @@ old=$(machine_of db-0)
 machine_stop "$old"
 sandbox instance terminate "$(machine_instance "$old")" >/dev/null
 kubectl delete node "node-$old" >/dev/null
-eventually finds stale-claim --pod default/db-0
+# While EC2's reads still show the instance running, there is rightly no command to print.
+finds_the_termination() { finds stale-claim --pod default/db-0 && mentions terminated found; }
+eventually finds_the_termination
 step "node-$old is gone, and Kubernetes still has the volume down as attached there"
 
 run_fix stale-claim '^kubectl delete'
