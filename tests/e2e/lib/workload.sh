@@ -11,18 +11,21 @@ make_workload_tree() {
   done
 }
 
-# Prints "IDENTITY COUNT": which data the workload has, and how many writes it knows to be on disk.
+# Prints "IDENTITY COUNT RUN": which data the workload has, how many writes it knows to be on disk, and which
+# of its runs made the last.
 acknowledged() { in_workload "$1" cat /tmp/acknowledged; }
 
-is_writing() { acknowledged "$1" | grep -xE '[0-9a-f]{32} [0-9]+'; }
+is_writing() { acknowledged "$1" | grep -xE '[0-9a-f]{32} [0-9]+ [0-9a-f]{8}'; }
 
 # Waits until the workload writes, and prints a checkpoint to give to has_data.
 checkpoint() { eventually is_writing "$1" && tail -n 1 <<<"$EVENTUAL_OUTPUT"; }
 
 # has_data NAME CHECKPOINT: the workload reads every write up to the checkpoint, and has added more.
 has_data() {
-  local identity=${2% *} count=${2#* }
+  local identity count run
+  read -r identity count run <<<"$2"
   prints "$identity" in_workload "$1" cat /data/identity &&
+    prints "$run" in_workload "$1" sed -n "${count}s/.* //p" /data/journal &&
     exceeds "$count" in_workload "$1" writer verify
 }
 
