@@ -7,7 +7,7 @@ use zonal_csi::csi::pb::volume_capability::access_mode::Mode;
 
 use crate::{
     formatting::add_atari_table,
-    rig::{MIB, Machine, Plugin, Volume, assert_fails, run},
+    rig::{MIB, Machine, Plugin, Volume, assert_fails, follow_advice, run},
 };
 
 #[track_caller]
@@ -44,6 +44,20 @@ fn a_filesystem_without_its_primary_superblock_is_refused_with_the_repair_comman
         volume.write_at(0, &[0; 2 * MIB as usize]);
         assert_refused_untouched(&plugin, &volume, &[repair]);
     }
+}
+
+#[test]
+fn a_luks_container_without_its_first_header_is_repaired_by_the_printed_command() {
+    let machine = Machine::new();
+    let (plugin, volume) = (machine.plugin(), machine.volume("ext4"));
+    make_luks(&volume);
+    let identity = volume.blkid("UUID");
+    volume.write_at(0, &[0; 4096]);
+    // An older blkid does not look for the second header.
+    machine.wrap_tool("blkid", "exit 2");
+    assert_refused_untouched(&plugin, &volume, &["damaged LUKS2"]);
+    follow_advice(&plugin.stage(&volume).unwrap_err());
+    assert_eq!((&volume.read_at::<4>(0), volume.blkid("UUID")), (b"LUKS", identity));
 }
 
 #[test]

@@ -41,7 +41,8 @@ pub fn follow_advice(refusal: &Status) {
     let mut terminal = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     // Held open, because at the end of its input `script` waits for the unused answers to be read.
     let mut keyboard = terminal.stdin.take().unwrap();
-    keyboard.write_all(&b"y\n".repeat(50)).ok();
+    let yes = if command.starts_with("cryptsetup ") { "YES\n" } else { "y\n" };
+    keyboard.write_all(yes.repeat(50).as_bytes()).ok();
     println!("{command}: {}", String::from_utf8_lossy(&terminal.wait_with_output().unwrap().stdout));
 }
 

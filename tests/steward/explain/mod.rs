@@ -1,5 +1,6 @@
 //! `explain` names what keeps a workload from its volume, and the command that frees it.
 
+mod aws_cli;
 mod jobs;
 mod pods;
 
