@@ -137,9 +137,11 @@ impl Pair<'_> {
         });
     }
 
-    /// No controller sends AttachVolume once its reads show the attachment, so all of those calls are over.
-    pub fn record_long_attached(&self) {
-        self.update(|until, _| until.others_attach = None);
+    /// No controller sends AttachVolume once its reads show the attachment, so the time for which every read
+    /// has shown it counts towards the wait for the last such call.
+    pub fn record_shown_attached(&self, shown_for: Duration) {
+        let end = self.writes.delay.checked_sub(shown_for).map(|left| Instant::now() + left);
+        self.update(|until, _| until.others_attach = until.others_attach.min(end));
     }
 
     pub fn record_unknown_attach(&self) {

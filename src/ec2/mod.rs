@@ -194,9 +194,13 @@ impl Ec2 {
 
     /// Whether a time that EC2 gave is certainly more than `age` ago. The local clock has no say in this.
     pub(crate) fn is_older_than(&self, time: Option<Timestamp>, age: Duration) -> bool {
-        let known = self.shared.watcher.client.clock.reached().zip(time);
-        let least = known.map(|(reached, time)| reached.duration_since(time) - timing::CLOCK_ERROR);
-        least.and_then(|least| Duration::try_from(least).ok()).is_some_and(|least| least > age)
+        self.least_age(time).is_some_and(|least| least > age)
+    }
+
+    /// Returns how long ago `time` certainly was, by EC2's clock.
+    pub(crate) fn least_age(&self, time: Option<Timestamp>) -> Option<Duration> {
+        let reached = self.shared.watcher.client.clock.reached()?;
+        Duration::try_from(reached.duration_since(time?) - timing::CLOCK_ERROR).ok()
     }
 
     /// Returns a number from 0 up to 1, drawn from the seed.

@@ -255,9 +255,9 @@ impl Controller {
     }
 
     pub(super) fn record_age(&self, volume: &VolumeId, instance: &InstanceId, attached: Option<Timestamp>) {
-        let late = &self.memory.late_writes;
-        if self.ec2.is_older_than(attached, self.ec2.max_read_lag() + late.delay) {
-            late.of(volume, instance).record_long_attached();
+        let shown_for = self.ec2.least_age(attached).and_then(|age| age.checked_sub(self.ec2.max_read_lag()));
+        if let Some(shown_for) = shown_for {
+            self.memory.late_writes.of(volume, instance).record_shown_attached(shown_for);
         }
     }
 

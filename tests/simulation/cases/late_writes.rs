@@ -143,6 +143,43 @@ fn a_standby_that_takes_over_does_not_wait_for_a_late_write_that_could_do_no_har
 }
 
 #[test]
+fn a_standby_counts_the_age_of_an_attachment_towards_its_wait() {
+    simulate(async {
+        let cloud = Cloud::new();
+        let (id, node) = (cloud.free_volume(A), cloud.node(A));
+        let (first, standby) = (cloud.settled_controller().await, cloud.controller());
+        sleep(seconds(600)).await;
+        first.publish(&id, &node).await.unwrap();
+        cloud.set_instance_state(&node, InstanceState::Stopped).unwrap();
+        sleep(seconds(30)).await;
+        standby.with_timeout(seconds(20)).unpublish(&id, &node).await.unwrap();
+        assert!(cloud.is_free(&id));
+    });
+}
+
+#[test]
+fn a_standby_outlasts_an_attach_that_was_sent_while_reads_still_hid_the_attachment() {
+    for age in [11, 20, 30] {
+        simulate(async {
+            let cloud = Cloud::new();
+            let (id, node) = (cloud.free_volume(A), cloud.node(A));
+            let (first, standby) = (cloud.settled_controller().await, cloud.controller());
+            sleep(seconds(600)).await;
+            cloud.attach(&id, &node, "/dev/sdf").unwrap();
+            let attached = Instant::now();
+            sleep(seconds(9)).await;
+            cloud.inject(Fault::stale("DescribeVolumes", seconds(10)).times(1));
+            cloud.inject(Fault::delay("AttachVolume", seconds(29)).times(1));
+            first.with_timeout(seconds(2)).publish(&id, &node).await.unwrap_err();
+            sleep(seconds(age).saturating_sub(attached.elapsed())).await;
+            retrying(async || standby.unpublish(&id, &node).await).await.unwrap();
+            sleep(seconds(60)).await;
+            assert!(cloud.is_free(&id), "age: {age}");
+        });
+    }
+}
+
+#[test]
 fn a_controller_that_has_just_started_does_not_wait_for_a_terminated_instance() {
     simulate(async {
         let cloud = Cloud::new();
