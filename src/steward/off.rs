@@ -36,7 +36,8 @@ pub(super) async fn require_off(ec2: &Ec2, id: &InstanceId) -> Result<Reading<In
         ),
         Some(InstanceState::Running) => format!(
             "{id} is running, and may still be writing; if it is lost, run: aws ec2 stop-instances \
-             --instance-ids {id}"
+             --instance-ids {id} --region {}",
+            ec2.region()
         ),
         Some(state) => format!("{id} is {state}, and may still be writing; it is fenced once it is off"),
         None => {

@@ -17,7 +17,7 @@ eventually mentions "attached to node-$old .* for pod db-0" explain
 eventually mentions "$volume .* $instance +default/data-db-0" zonal-csi volumes
 
 machine_disconnect "$old"
-eventually mentions "$instance is running" events_of "node-$old"
+eventually mentions "$instance is running.* $instance --region us-east-1" events_of "node-$old"
 eventually mentions "stop-instances --instance-ids $instance" explain
 is_left_alone
 step "node-$old is unreachable but running, and is left alone"
