@@ -8,7 +8,10 @@ use std::{sync::OnceLock, time::Duration};
 use tokio::time::Instant;
 
 use super::{Controller, memory::Recent};
-use crate::model::{InstanceId, Result, VolumeId, parameters::Attributes};
+use crate::{
+    ec2::timing::TO_SEND_ATTACH,
+    model::{InstanceId, Result, VolumeId, parameters::Attributes},
+};
 
 /// This is longer than the sidecars' longest gap between retries.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(900);
@@ -137,10 +140,10 @@ impl Pair<'_> {
         });
     }
 
-    /// No controller sends AttachVolume once its reads show the attachment, so the time for which every read
-    /// has shown it counts towards the wait for the last such call.
+    /// Every read has shown the attachment for this long, and a controller sends AttachVolume only on a read
+    /// that does not. An end in the past is kept, because it may be later than the start of the detach.
     pub fn record_shown_attached(&self, shown_for: Duration) {
-        let end = self.writes.delay.checked_sub(shown_for).map(|left| Instant::now() + left);
+        let end = (self.writes.if_sent_now() + TO_SEND_ATTACH).checked_sub(shown_for);
         self.update(|until, _| until.others_attach = until.others_attach.min(end));
     }
 

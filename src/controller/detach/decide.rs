@@ -75,7 +75,7 @@ pub(super) enum Next {
 pub(super) struct Detach {
     /// The latest answer.
     pub answer: Answer,
-    /// When the first answer came.
+    /// When the first answer about this attachment came.
     pub began: Instant,
     /// When the latest answer came.
     pub asked: Instant,
@@ -87,6 +87,17 @@ pub(super) struct Detach {
 }
 
 impl Detach {
+    /// Records the answer to a repeat of the call.
+    pub fn record(&mut self, answer: Answer, force: bool) {
+        (self.asked, self.asks) = (Instant::now(), self.asks + 1);
+        // The volume may have been attached since EC2 said that it was not, and an earlier read would hide that.
+        if matches!(self.answer, Answer::NotAttached(_)) {
+            self.began = self.asked;
+        }
+        self.is_forced |= force && matches!(answer, Answer::Accepted { .. });
+        self.answer = answer;
+    }
+
     pub fn judge<'a>(&self, reading: &'a Seen) -> Result<Verdict<'a>> {
         let (read, ask) = (Verdict::Unsure(Next::Read), Verdict::Unsure(Next::Ask { force: false }));
         match (&reading.value, &self.answer) {

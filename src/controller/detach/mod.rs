@@ -149,7 +149,7 @@ impl Controller {
         loop {
             let reading = self.ec2.volume(volume).await?.map(|seen| seen?.attachment_to(instance).cloned());
             // An older read may show an attachment that has ended, and hide a newer AttachVolume.
-            if reading.is_newer_than(began) {
+            if reading.is_newer_than(detach.began) {
                 self.record_age(volume, instance, reading.value.as_ref().and_then(|held| held.since));
             }
             if let Some(failure) = detach.answer.failure() {
@@ -179,9 +179,7 @@ impl Controller {
                         ));
                     }
                     detach.is_refusal_final |= reading.value.is_some() && reading.is_newer_than(detach.asked);
-                    detach.answer = self.ask_to_detach(volume, instance, force).await?;
-                    (detach.asked, detach.asks) = (Instant::now(), detach.asks + 1);
-                    detach.is_forced |= force && matches!(detach.answer, Answer::Accepted { .. });
+                    detach.record(self.ask_to_detach(volume, instance, force).await?, force);
                     if reading.value.is_none() && matches!(detach.answer, Answer::NotAttached(_)) {
                         break;
                     }

@@ -109,6 +109,29 @@ fn an_attach_that_lands_just_after_a_refused_detach_is_detached() {
 }
 
 #[test]
+fn a_read_from_before_an_attach_does_not_prove_the_second_detach() {
+    simulate(async {
+        let cloud = Cloud::new();
+        cloud.configure(|model| model.timing.detach = Delay::Fixed(seconds(5)));
+        let (id, node, driver) = (cloud.free_volume(A), cloud.node(A), cloud.settled_controller().await);
+        driver.publish(&id, &node).await.unwrap();
+        driver.unpublish(&id, &node).await.unwrap();
+        sleep(seconds(60)).await;
+        cloud.inject(Fault::delay("DescribeVolumes", seconds(4)).times(1));
+        let by_hand = async {
+            sleep(seconds(3)).await;
+            cloud.attach(&id, &node, "/dev/sdf").unwrap();
+            while cloud.is_attached(&id, &node) {
+                sleep(seconds(1) / 1000).await;
+            }
+            cloud.inject(Fault::stale("DescribeVolumes", seconds(10)).times(1));
+        };
+        tokio::join!(by_hand, async { retrying(async || driver.unpublish(&id, &node).await).await.unwrap() });
+        assert!(cloud.is_free(&id));
+    });
+}
+
+#[test]
 fn a_controller_that_never_saw_the_publish_outlasts_its_attach() {
     simulate(async {
         let cloud = Cloud::new();
@@ -142,36 +165,52 @@ fn a_standby_that_takes_over_does_not_wait_for_a_late_write_that_could_do_no_har
     });
 }
 
-#[test]
-fn a_standby_counts_the_age_of_an_attachment_towards_its_wait() {
-    simulate(async {
-        let cloud = Cloud::new();
-        let (id, node) = (cloud.free_volume(A), cloud.node(A));
-        let (first, standby) = (cloud.settled_controller().await, cloud.controller());
-        sleep(seconds(600)).await;
-        first.publish(&id, &node).await.unwrap();
-        cloud.set_instance_state(&node, InstanceState::Stopped).unwrap();
-        sleep(seconds(30)).await;
-        standby.with_timeout(seconds(20)).unpublish(&id, &node).await.unwrap();
-        assert!(cloud.is_free(&id));
-    });
+/// Attaches a volume, and has a controller whose reads still hide that send AttachVolume again, `slowness`
+/// after its read. Returns when the attachment was made.
+async fn attach_twice(cloud: &Cloud, driver: &Driver, id: &str, node: &str, slowness: u64) -> Instant {
+    cloud.attach(id, node, "/dev/sdf").unwrap();
+    let attached = Instant::now();
+    sleep(seconds(9)).await;
+    cloud.inject(Fault::stale("DescribeVolumes", seconds(10)).times(1));
+    cloud.inject(Fault::delay("DescribeInstances", seconds(slowness)).times(1));
+    cloud.inject(Fault::delay("AttachVolume", seconds(29)).times(1));
+    driver.with_timeout(seconds(slowness + 2)).publish(id, node).await.unwrap_err();
+    attached
 }
 
 #[test]
-fn a_standby_outlasts_an_attach_that_was_sent_while_reads_still_hid_the_attachment() {
-    for age in [11, 20, 30] {
+fn a_standby_outlasts_an_attach_that_was_sent_on_a_read_that_hid_the_attachment() {
+    // Each row has the slowness, and the attachment's age when the standby takes over.
+    for (slowness, age) in [(0, 12), (0, 30), (8, 21), (8, 43), (13, 47)] {
         simulate(async {
             let cloud = Cloud::new();
+            cloud.configure(|model| model.timing.detach = Delay::Fixed(seconds(1)));
             let (id, node) = (cloud.free_volume(A), cloud.node(A));
             let (first, standby) = (cloud.settled_controller().await, cloud.controller());
             sleep(seconds(600)).await;
-            cloud.attach(&id, &node, "/dev/sdf").unwrap();
-            let attached = Instant::now();
-            sleep(seconds(9)).await;
-            cloud.inject(Fault::stale("DescribeVolumes", seconds(10)).times(1));
-            cloud.inject(Fault::delay("AttachVolume", seconds(29)).times(1));
-            first.with_timeout(seconds(2)).publish(&id, &node).await.unwrap_err();
+            let attaches = cloud.calls().count_outcome("AttachVolume", "ok");
+            let attached = attach_twice(&cloud, &first, &id, &node, slowness).await;
             sleep(seconds(age).saturating_sub(attached.elapsed())).await;
+            retrying(async || standby.unpublish(&id, &node).await).await.unwrap();
+            sleep(seconds(60)).await;
+            assert_eq!(cloud.calls().count_outcome("AttachVolume", "ok"), attaches + 1, "it should land");
+            assert!(cloud.is_free(&id), "slowness: {slowness}, age: {age}");
+        });
+    }
+}
+
+#[test]
+fn an_attachment_that_grows_old_during_its_detach_does_not_hide_a_late_attach() {
+    for age in 25_u64..50 {
+        simulate(async {
+            let cloud = Cloud::new();
+            cloud.configure(|model| model.timing.detach = Delay::Fixed(seconds(5)));
+            let (id, node) = (cloud.free_volume(A), cloud.node(A));
+            let (first, standby) = (cloud.settled_controller().await, cloud.controller());
+            sleep(seconds(600)).await;
+            let attached = attach_twice(&cloud, &first, &id, &node, age.saturating_sub(30).min(13)).await;
+            sleep(seconds(age).saturating_sub(attached.elapsed())).await;
+            cloud.inject(Fault::stale("DescribeVolumes", seconds(10)));
             retrying(async || standby.unpublish(&id, &node).await).await.unwrap();
             sleep(seconds(60)).await;
             assert!(cloud.is_free(&id), "age: {age}");
