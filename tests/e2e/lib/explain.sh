@@ -17,10 +17,21 @@ finds() {
 # Prints the summaries of what was last found.
 found() { jq -r '.. | .summary? // empty' "$RIG/explained.json"; }
 
-# run_fix CODE PATTERN: runs, as printed, the commands that match PATTERN among the fixes of what was last found.
+# printed_fix CODE PATTERN: prints the commands that match PATTERN among the fixes of what was last found.
+printed_fix() {
+  jq -r --arg code "$1" '.. | objects | select(.code == $code).fixes[].command // empty' "$RIG/explained.json" |
+    grep -E -- "$2" || fail "no fix of $1 matches '$2': $(jq -c . "$RIG/explained.json")"
+}
+
+# run_fix CODE PATTERN: runs those commands as printed.
 run_fix() {
   local commands
-  commands=$(jq -r --arg code "$1" '.. | objects | select(.code == $code).fixes[].command // empty' "$RIG/explained.json" |
-    grep -E -- "$2") || fail "no fix of $1 matches '$2': $(jq -c . "$RIG/explained.json")" || return
+  commands=$(printed_fix "$@") || return
   sh -ec "$commands" >>"$RIG/logs/fixes.log" 2>&1 || fail "$commands"$'\n'"$(tail -n 5 "$RIG/logs/fixes.log")"
+}
+
+# shows EXPECTED CODE PATTERN: those commands succeed, and what they print matches EXPECTED.
+shows() {
+  local commands output
+  commands=$(printed_fix "${@:2}") && output=$(sh -ec "$commands" 2>&1) && mentions "$1" echo "$output"
 }
