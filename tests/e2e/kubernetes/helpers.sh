@@ -7,6 +7,8 @@ query() { kubectl get "$1" -o json | jq -r "$2"; }
 
 in_workload() { kubectl exec "$1" -- "${@:2}"; }
 
+acknowledged_on() { cat "$RIG/machines/$1"/lib/kubelet/pods/*/volumes/*empty-dir/tmp/acknowledged; }
+
 # start_writer NAME [FILTER]: applies writer.yaml under that name, changed by the jq FILTER. In it,
 # `pod` and `claim` are the two specs, and in_zone("a") keeps the pods to a zone.
 start_writer() {

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The workload, a busybox that runs ./writer, and assertions on what it reads.
-# Each suite supplies `in_workload NAME COMMAND...`.
+# Each suite supplies `in_workload NAME COMMAND...`, and `acknowledged_on N` for the workloads of a machine.
 
 make_workload_tree() {
   local applet
@@ -20,13 +20,19 @@ is_writing() { acknowledged "$1" | grep -xE '[0-9a-f]{32} [0-9]+ [0-9a-f]{8}'; }
 # Waits until the workload writes, and prints a checkpoint to give to has_data.
 checkpoint() { eventually is_writing "$1" && tail -n 1 <<<"$EVENTUAL_OUTPUT"; }
 
+# last_checkpoint N CHECKPOINT: prints the checkpoint of that workload's last write on machine N, which is off.
+last_checkpoint() { acknowledged_on "$1" | grep "^${2%% *} " | sort -k 2n | tail -n 1; }
+
+acknowledged_count() { acknowledged "$1" | cut -d ' ' -f 2; }
+
 # has_data NAME CHECKPOINT: the workload reads every write up to the checkpoint, and has added more.
 has_data() {
   local identity count run
   read -r identity count run <<<"$2"
   prints "$identity" in_workload "$1" cat /data/identity &&
     prints "$run" in_workload "$1" sed -n "${count}s/.* //p" /data/journal &&
-    exceeds "$count" in_workload "$1" writer verify
+    exceeds "$count" in_workload "$1" writer verify &&
+    exceeds "$count" acknowledged_count "$1"
 }
 
 # Writes random bytes and prints their checksum.

@@ -60,6 +60,8 @@ in_workload() {
   id=$(allocation "$1" ID) && nomad alloc exec -i=false -t=false "$id" "${@:2}"
 }
 
+acknowledged_on() { cat "$RIG/machines/$1"/lib/nomad/alloc/*/*/tmp/acknowledged; }
+
 # The other client of zone a.
 spare_for() { echo $((5 - $1)); }
 

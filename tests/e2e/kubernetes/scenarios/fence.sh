@@ -28,6 +28,7 @@ is_left_alone
 step "it is hibernated, and is left alone"
 
 machine_stop "$old"
+mark=$(last_checkpoint "$old" "$mark")
 sandbox instance stop "$instance" >/dev/null
 eventually prints "$new" machine_of db-0
 eventually has_data db-0 "$mark"

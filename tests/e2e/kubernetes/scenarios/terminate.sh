@@ -18,6 +18,7 @@ is_attached_to "$volume" "$old"
 step "node-$old is deleted while it can still write, and keeps its volume"
 
 machine_stop "$old"
+mark=$(last_checkpoint "$old" "$mark")
 sandbox instance terminate "$instance" >/dev/null
 eventually prints "$new" machine_of db-0
 eventually has_data db-0 "$mark"

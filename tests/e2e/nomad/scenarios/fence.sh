@@ -21,6 +21,7 @@ is_attached_to "$volume" "$old"
 step "it is hibernated, and is left alone"
 
 machine_stop "$old"
+mark=$(last_checkpoint "$old" "$mark")
 sandbox instance stop "$instance" >/dev/null
 eventually prints "$new" machine_of db
 eventually has_data db "$mark"

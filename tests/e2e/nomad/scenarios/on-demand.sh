@@ -41,7 +41,7 @@ deleted=$(volume_of 'redis[1]')
 eventually nomad volume delete 'redis[1]'
 run_job "$REPO/nomad/examples/redis.nomad.hcl"
 eventually mentions "was registered before, as .*$deleted" steward_log
-prints 4 volume_count
+eventually prints 4 volume_count
 step "it stops at the cap, deletes nothing, and does not replace a deleted volume"
 
 finds no-claim --job redis
