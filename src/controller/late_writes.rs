@@ -141,9 +141,11 @@ impl Pair<'_> {
     }
 
     /// Every read has shown the attachment for this long, and a controller sends AttachVolume only on a read
-    /// that does not. An end in the past is kept, because it may be later than the start of the detach.
+    /// that does not. Nothing enforces [`TO_SEND_ATTACH`], so a wait is never merely shortened on its account.
     pub fn record_shown_attached(&self, shown_for: Duration) {
-        let end = (self.writes.if_sent_now() + TO_SEND_ATTACH).checked_sub(shown_for);
+        let Some(over_for) = shown_for.checked_sub(self.writes.delay + TO_SEND_ATTACH) else { return };
+        // The end is kept although it is past, because it may be later than the start of the detach.
+        let end = Instant::now().checked_sub(over_for);
         self.update(|until, _| until.others_attach = until.others_attach.min(end));
     }
 

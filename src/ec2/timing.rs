@@ -25,7 +25,7 @@ pub(crate) const CLOCK_ERROR: SignedDuration = SignedDuration::from_secs(2);
 /// a time, so waiting until the deadline would hold up every other volume.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
-/// Another controller is assumed to send AttachVolume within this long of the read that allowed it.
+/// Another controller is assumed to send AttachVolume within this long of sending the read that allowed it.
 pub(crate) const TO_SEND_ATTACH: Duration = CALL_TIMEOUT;
 
 /// A move sends a write within this long of the read that allowed it, or not at all.

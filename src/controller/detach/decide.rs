@@ -75,7 +75,7 @@ pub(super) enum Next {
 pub(super) struct Detach {
     /// The latest answer.
     pub answer: Answer,
-    /// When the first answer about this attachment came.
+    /// When the first answer came, or the first after "not attached".
     pub began: Instant,
     /// When the latest answer came.
     pub asked: Instant,
