@@ -41,6 +41,11 @@ impl Ec2 {
         self.progress.even_if_suspended(sleep).await?;
         self.progress.until_wanted().await.map(drop)
     }
+
+    /// Like [`Self::sleep`], but a suspended operation goes on too. A search that it sends is kept for the retry.
+    pub(crate) async fn sleep_before_search(&self, duration: Duration) -> Result<()> {
+        self.progress.even_if_suspended(tokio::time::sleep(duration)).await
+    }
 }
 
 impl Poll<'_> {

@@ -200,7 +200,7 @@ impl Create<'_> {
                     let refused = Instant::now();
                     // No earlier search could tell, and a slow one would delay the one that can.
                     ec2.note(format!("{failure}, so an earlier volume may have that name; retry"));
-                    ec2.sleep(ec2.max_read_lag()).await?;
+                    ec2.sleep_before_search(ec2.max_read_lag()).await?;
                     let found = self.find(Some(refused), refused).await?;
                     return found
                         .map_or(Ok(Token::Spent), |volume| Ok(Token::Gave(self.fitting(volume)?.into())));

@@ -46,6 +46,27 @@ fn every_wait_for_a_fresh_read_ends_for_a_caller_with_a_short_deadline() {
 }
 
 #[test]
+fn each_retry_of_a_create_skips_one_earlier_volume_of_its_name() {
+    simulate(async {
+        let cloud = Cloud::new();
+        let (other, snapshot) = (cloud.controller(), cloud.add_snapshot(&cloud.free_volume(A), &[]).unwrap());
+        for _ in 0..6 {
+            other.delete(&other.restore("v", &snapshot).await.unwrap()).await.unwrap();
+        }
+        sleep(seconds(60)).await;
+        cloud.inject(Fault::delay("DescribeVolumes", seconds(3)));
+        let driver = cloud.controller().with_timeout(seconds(2));
+        // The first attempt is spent on the search by name.
+        for _ in 0..1 + 6 {
+            driver.create("v").await.unwrap_err();
+            sleep(seconds(16)).await;
+        }
+        driver.create("v").await.ok();
+        assert_eq!(cloud.volumes().len(), 2, "the snapshot's volume, and the new one");
+    });
+}
+
+#[test]
 fn a_publish_ends_although_another_request_comes_between_its_retries() {
     simulate(async {
         let cloud = Cloud::new();
