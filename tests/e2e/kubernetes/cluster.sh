@@ -60,7 +60,10 @@ start_snapshot_controller() {
 start_kubelet() {
   local n=$1 zone
   zone=$(machine_zone "$n")
-  machine_daemon "$n" kubelet kubelet --config "$CONFIG/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
+  # A kubelet exits with 1 if containerd answers before its CRI is ready. On a real node, systemd starts it again.
+  # shellcheck disable=SC2016 # The machine's shell expands these.
+  machine_daemon "$n" kubelet sh -c 'while "$@"; [ $? = 1 ]; do sleep 1; done' sh \
+    kubelet --config "$CONFIG/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
     --node-ip "$(machine_address "$n")" --provider-id "aws:///$zone/$(machine_instance "$n")" \
     --node-labels "topology.kubernetes.io/region=us-east-1,topology.kubernetes.io/zone=$zone"
 }
