@@ -37,11 +37,15 @@ volume_of() { query 'volumes?type=csi' ".[] | select(.ID == \"$1\") | .ExternalI
 # start_writer NAME [VOLUME]: the volume's default is NAME.
 start_writer() { run_job "$E2E/nomad/writer.nomad.hcl" -var "name=$1" -var "volume=${2:-$1}"; }
 
+# start_changed_writer NAME SED-SCRIPT: like start_writer, with the job changed by the script.
+start_changed_writer() {
+  sed "$2" "$E2E/nomad/writer.nomad.hcl" >"$RIG/changed.nomad.hcl"
+  run_job "$RIG/changed.nomad.hcl" -var "name=$1" -var "volume=$1"
+}
+
 # Like start_writer, with a disconnect block that keeps the allocation for an hour.
 start_patient_writer() {
-  sed 's/^  group "writer" {/&\n    disconnect {\n      lost_after = "1h"\n      replace = false\n    }/' \
-    "$E2E/nomad/writer.nomad.hcl" >"$RIG/patient.nomad.hcl"
-  run_job "$RIG/patient.nomad.hcl" -var "name=$1" -var "volume=$1"
+  start_changed_writer "$1" 's/^  group "writer" {/&\n    disconnect {\n      lost_after = "1h"\n      replace = false\n    }/'
 }
 
 # allocation NAME FIELD: prints that field of the workload's running allocation.

@@ -6,11 +6,9 @@ use axum::{Router, routing::post};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::process::Command;
-use zonal_csi::sandbox::{
-    AttachmentState, Fault, InstanceState, Modification, ModificationState, VolumeState,
-};
+use zonal_csi::sandbox::{AttachmentState, Fault, InstanceState, VolumeState};
 
-use super::{CLAIM, findings, running};
+use super::{CLAIM, begin_optimizing, commands, running};
 use crate::{
     terminal::{Terminal, serve},
     world::{World, csi_volume},
@@ -21,9 +19,7 @@ const ENDPOINT: &str = "AWS_ENDPOINT_URL_EC2";
 /// Returns the one `aws` command among the fixes.
 async fn advised(terminal: &Terminal, line: &str) -> String {
     let (_, report) = terminal.json(line).await;
-    let fixes = findings(&report).into_iter().flat_map(|finding| finding["fixes"].as_array().unwrap());
-    let commands = fixes.filter_map(|fix| fix["command"].as_str());
-    match commands.filter(|command| command.starts_with("aws ")).collect::<Vec<_>>()[..] {
+    match commands(&report).filter(|command| command.starts_with("aws ")).collect::<Vec<_>>()[..] {
         [command] => command.to_owned(),
         _ => panic!("there should be one aws command in {report}"),
     }
@@ -121,11 +117,7 @@ async fn the_snapshots_of_a_lost_volume_are_listed() {
 async fn a_modification_is_followed() {
     let world = World::new();
     let (_, volume) = running(&world);
-    let settings = world.region.volume(&volume).unwrap().settings;
-    let (state, started_at) = (ModificationState::Optimizing, world.region.now());
-    let change =
-        Modification { state, original: settings.clone(), target: settings, started_at, ended_at: None };
-    world.region.edit_volume(&volume, |it| it.modifications.push(change)).unwrap();
+    begin_optimizing(&world, &volume);
     let shown = follow_advice(&Terminal::new(&world).await, &format!("explain {volume}")).await;
     assert!(shown.contains(&volume) && shown.contains("optimizing"), "{shown}");
 }

@@ -21,12 +21,10 @@ async fn verdict(terminal: &Terminal, line: &str) -> (i32, String, Vec<String>) 
     let (code, report) = terminal.json(line).await;
     let findings = findings(&report);
     let codes: Vec<_> = findings.iter().map(|finding| finding["code"].as_str().unwrap()).collect();
-    let fixes = findings.iter().flat_map(|finding| finding["fixes"].as_array().unwrap());
-    let commands =
-        fixes.filter_map(|fix| fix["command"].as_str()).map(|command| match command.starts_with("aws ") {
-            true => command.strip_suffix(" --region us-east-1").unwrap().to_owned(),
-            false => command.to_owned(),
-        });
+    let commands = commands(&report).map(|command| match command.starts_with("aws ") {
+        true => command.strip_suffix(" --region us-east-1").unwrap().to_owned(),
+        false => command.to_owned(),
+    });
     (code, codes.join(" "), commands.collect())
 }
 
@@ -34,6 +32,12 @@ async fn verdict(terminal: &Terminal, line: &str) -> (i32, String, Vec<String>) 
 fn findings(report: &Value) -> Vec<&Value> {
     let list = |key| report[key].as_array().into_iter().flatten();
     list("findings").chain(list("workloads").chain(list("volumes")).flat_map(findings)).collect()
+}
+
+/// The commands of a report's fixes, as they are printed.
+fn commands(report: &Value) -> impl Iterator<Item = &str> {
+    let fixes = findings(report).into_iter().flat_map(|finding| finding["fixes"].as_array().unwrap());
+    fixes.filter_map(|fix| fix["command"].as_str())
 }
 
 async fn assert_says(terminal: &Terminal, line: &str, words: &str) {
@@ -53,6 +57,14 @@ fn running(world: &World) -> (String, String) {
     world.pod("db", "data", Some("n1"), "Running");
     world.attachment("data", "n1");
     (instance, volume)
+}
+
+fn begin_optimizing(world: &World, volume: &str) {
+    let settings = world.region.volume(volume).unwrap().settings;
+    let (state, started_at) = (ModificationState::Optimizing, world.region.now());
+    let change =
+        Modification { state, original: settings.clone(), target: settings, started_at, ended_at: None };
+    world.region.edit_volume(volume, |it| it.modifications.push(change)).unwrap();
 }
 
 #[tokio::test]
@@ -202,11 +214,7 @@ async fn a_resize_says_what_it_waits_for() {
     let assert_says = async |words| assert_says(&terminal, CLAIM, words).await;
     assert_says("It is to grow to 5 GiB, and EC2 has not begun.").await;
 
-    let settings = world.region.volume(&volume).unwrap().settings;
-    let (state, started_at) = (ModificationState::Optimizing, world.region.now());
-    let change =
-        Modification { state, original: settings.clone(), target: settings, started_at, ended_at: None };
-    world.region.edit_volume(&volume, |it| it.modifications.push(change)).unwrap();
+    begin_optimizing(&world, &volume);
     assert_says("waits for an earlier change, which is still optimizing.").await;
 
     world.region.edit_volume(&volume, |it| it.settings.size_gib = 5).unwrap();

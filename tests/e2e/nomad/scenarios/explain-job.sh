@@ -1,19 +1,14 @@
 # shellcheck shell=bash
 # `explain` says when the volume is not why a job is down, and the commands that it prints show the rest.
 
-# start_changed_writer NAME SED-SCRIPT
-start_changed_writer() {
-  create_volume "$1" a
-  sed "$2" "$E2E/nomad/writer.nomad.hcl" >"$RIG/changed.nomad.hcl"
-  run_job "$RIG/changed.nomad.hcl" -var "name=$1" -var "volume=$1"
-}
-
+create_volume picky a
 # shellcheck disable=SC2016 # Nomad expands the attribute.
 start_changed_writer picky 's/^  group "writer" {/&\nconstraint {\nattribute = "${attr.kernel.name}"\nvalue = "windows"\n}/'
 eventually finds not-running --job picky
 shows 'Constraint .*windows' not-running 'nomad job status'
 step "a job fits no client, and the printed command shows why"
 
+create_volume broken a
 start_changed_writer broken 's|"/data"|"/elsewhere"|'
 shows_the_exit() { finds not-running --job broken && shows 'Exit Code: [1-9]' not-running 'nomad alloc status'; }
 eventually shows_the_exit
