@@ -135,6 +135,7 @@ impl EvacuateArgs {
             Evacuation { mover: &mover, cluster: cluster.as_ref(), zone, targets, scope, options };
         let schedule = evacuation.plan().await?;
         let report = Report { zone: evacuation.zone.clone(), workloads: rows(&schedule) };
+        schedule.notes.iter().for_each(|note| tell(format_args!("note: {note}")));
         if schedule.leaving.iter().any(|departure| !departure.is_iam_checked) {
             tell("note: IAM is not checked, because EC2 did not answer a dry run");
         }

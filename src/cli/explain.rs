@@ -10,7 +10,7 @@ use super::{
     own_node::zone_of_own_node,
     pasting::{Pasting, is_kubectl_plugin},
     report::{OutputArgs, Page},
-    target::{NomadVolume, Pod, Pvc, namespace},
+    target::{Namespaced, NomadVolume, Pvc, namespace},
 };
 use crate::{
     diagnosis::{
@@ -42,7 +42,7 @@ pub struct ExplainArgs {
 
     /// A pod
     #[arg(long, group = "subject", conflicts_with = "orchestrator", value_name = "NS/NAME")]
-    pod: Option<Pod>,
+    pod: Option<Namespaced>,
 
     /// A Nomad job
     #[arg(long, group = "subject", conflicts_with = "orchestrator", value_name = "ID", value_parser = id)]

@@ -85,9 +85,9 @@ impl MovingArgs {
     pub async fn by_hand(&self, mover: &Mover<'_>, volumes: &[Movable]) -> String {
         let mut text = String::new();
         let commands = async |volume: &Movable| {
-            let source = mover.checked_volume(volume.volume(), |_| Ok(())).await?;
+            let source = mover.existing_volume(volume.volume()).await?;
             let Some(copy) = MoveState::of(&source).swapped_for()? else { return Ok(None) };
-            let copy = mover.checked_volume(&copy, |_| Ok(())).await?;
+            let copy = mover.existing_volume(&copy).await?;
             // The driver would refuse to attach a copy that is not ready for its name.
             if MoveState::of(&copy).is_moving() { Ok(None) } else { volume.by_hand(&copy).await }
         };

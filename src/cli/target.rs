@@ -27,13 +27,14 @@ impl From<Pvc> for ClaimName {
     }
 }
 
+/// A Kubernetes object, whose namespace may be left out.
 #[derive(Clone, Debug)]
-pub(super) struct Pod {
+pub(super) struct Namespaced {
     pub namespace: Option<String>,
     pub name: String,
 }
 
-impl FromStr for Pod {
+impl FromStr for Namespaced {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -42,7 +43,7 @@ impl FromStr for Pod {
             text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
         (namespace.is_none_or(is_name) && is_name(name))
             .then(|| Self { namespace: namespace.map(str::to_owned), name: name.to_owned() })
-            .ok_or("a pod is named like default/db-0, or db-0")
+            .ok_or("this is no name of a Kubernetes object; write it like default/db-0, or db-0")
     }
 }
 

@@ -35,6 +35,11 @@ impl<'a> MoveState<'a> {
         self.moving_to.is_some()
     }
 
+    /// The driver refuses to attach it, because it is being moved or has been.
+    pub(crate) fn is_blocked(self) -> bool {
+        self.is_moving() || self.moved_to.is_some()
+    }
+
     pub fn is_unfinished_copy_of(self, source: &VolumeId) -> bool {
         self.unfinished_copy_of == Some(source.as_str())
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use futures::future::BoxFuture;
 
-use super::{Binding, Unbound, kubernetes::claim::Claim, nomad::Registration, usage::ClaimName};
+use super::{Binding, Step, Unbound, kubernetes::claim::Claim, nomad::Registration, usage::ClaimName};
 use crate::model::{Result, Volume, VolumeId, Zone};
 
 pub(crate) trait Workloads: Send + Sync {
@@ -12,6 +12,9 @@ pub(crate) trait Workloads: Send + Sync {
     fn holdings(&self) -> BoxFuture<'_, Result<Vec<Holding>>>;
 
     fn movable<'a>(&'a self, claim: &'a ClaimName) -> BoxFuture<'a, Result<Movable>>;
+
+    /// False if the orchestrator does not say, as when the caller may not read namespaces.
+    fn lacks_namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, bool>;
 
     /// The workloads that should be running, and that have one of this driver's `holdings`.
     fn workloads<'a>(
@@ -131,6 +134,17 @@ impl Movable {
             Self::Nomad(registration) => Some(registration.name()),
             Self::Unbound(_) => None,
         }
+    }
+
+    /// Says what would hold up stopping the workloads of these volumes, such as a disruption budget.
+    pub async fn delays_of_a_restart(volumes: &[Self]) -> Vec<String> {
+        let mut delays = Vec::new();
+        for volume in volumes {
+            if let Ok(Step::Waiting(awaited)) = volume.binding().may_stop_users().await {
+                delays.push(format!("as things are, the move would have to wait for {awaited}"));
+            }
+        }
+        delays
     }
 
     /// The claims that a steward began to move together with this one.

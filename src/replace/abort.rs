@@ -95,7 +95,9 @@ impl Run<'_> {
         let binding = self.subject.binding;
         self.report(Stage::CleanUp, "undoing the move, so that workloads can use the volume again");
         self.untag(self.subject.volume, &[tags::MOVING]).await?;
-        self.lock.write(|| binding.restore()).await
+        let remark = self.lock.write(|| binding.restore()).await?;
+        self.is_lock_the_last_sign = true;
+        Ok(remark)
     }
 
     async fn remove_the_rest(&mut self) -> Result<(), Stop> {

@@ -130,7 +130,7 @@ impl<'a> Group<'a> {
         let states = || sources.iter().map(MoveState::of);
         let is_swapped = states().any(|state| state.moved_to.is_some());
         self.shared.may_be_swapped.store(is_swapped, SeqCst);
-        self.may_be_blocked = is_swapped || states().any(MoveState::is_moving);
+        self.may_be_blocked = states().any(MoveState::is_blocked);
 
         for source in &sources {
             let mut others = self.mover.companions(source).await?;
@@ -209,8 +209,10 @@ impl<'a> Group<'a> {
         if self.shared.may_be_swapped.load(SeqCst) { Aftermath::Swapped } else { Aftermath::Unfinished }
     }
 
+    /// Keeps a lock without which nothing would show that the move has left something behind.
     pub async fn release_if_settled(&self) {
-        join_all(Vec::from_iter(self.runs.iter().map(|run| run.lock.release_if_settled()))).await;
+        let runs = self.runs.iter().filter(|run| !run.is_lock_the_last_sign);
+        join_all(Vec::from_iter(runs.map(|run| run.lock.release_if_settled()))).await;
     }
 }
 

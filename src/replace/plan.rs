@@ -75,8 +75,18 @@ impl Mover<'_> {
         Ok(self.plan_and_ask_iam(id, to).await?.0)
     }
 
-    /// Also returns whether EC2 answers dry runs.
-    pub(crate) async fn plan_and_ask_iam(&self, id: &VolumeId, to: &Zone) -> Result<(Plan, bool)> {
+    /// Like [`Self::plan`], for a group. Also returns whether EC2 answers dry runs.
+    pub(crate) async fn plan_all(&self, subjects: &[Subject<'_>], to: &Zone) -> Result<(Vec<Plan>, bool)> {
+        let (mut plans, mut is_iam_checked) = (Vec::new(), true);
+        for subject in subjects {
+            let (plan, is_checked) = self.plan_and_ask_iam(subject.volume, to).await?;
+            is_iam_checked &= is_checked;
+            plans.push(plan);
+        }
+        Ok((plans, is_iam_checked))
+    }
+
+    async fn plan_and_ask_iam(&self, id: &VolumeId, to: &Zone) -> Result<(Plan, bool)> {
         let plan = self.read_plan(id, to).await?;
         if plan.is_there_already() {
             return Ok((plan, true));
@@ -119,7 +129,7 @@ impl Mover<'_> {
     pub(crate) async fn destination(&self, subject: Subject<'_>, source: &Volume) -> Result<Option<Zone>> {
         let state = MoveState::of(source);
         if let Some(copy) = state.swapped_for()? {
-            match self.checked_volume(&copy, |_| Ok(())).await {
+            match self.existing_volume(&copy).await {
                 Err(error) if error.kind == Kind::NotFound => {}
                 copy => return Ok(Some(copy?.location.zone)),
             }
@@ -150,6 +160,10 @@ impl Mover<'_> {
         let allowed = self.ec2.check_move_permissions(id, &[tags::MOVING], None).await;
         allowed.map_err(|failure| Error::from(failure).context(format!("cannot abort a move of {id}")))?;
         Ok(source)
+    }
+
+    pub(crate) async fn existing_volume(&self, id: &VolumeId) -> Result<Volume> {
+        self.checked_volume(id, |_| Ok(())).await
     }
 
     /// Returns the volume once it passes `check`. A failed check counts only in a fresh read.

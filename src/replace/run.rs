@@ -22,6 +22,8 @@ pub struct Run<'a> {
     /// It holds the lock, and may change the source.
     pub has_begun: bool,
     pub has_first_snapshot: bool,
+    /// An undo has removed every other sign of the move, but perhaps not its snapshots and copies.
+    pub is_lock_the_last_sign: bool,
     /// When it last tagged the source as moving.
     pub blocked: Instant,
 }
@@ -36,6 +38,7 @@ impl<'a> Run<'a> {
             lock,
             has_begun: false,
             has_first_snapshot: false,
+            is_lock_the_last_sign: false,
             blocked: Instant::now(),
         }
     }

@@ -347,3 +347,27 @@ async fn a_resize_that_reached_only_the_source_is_not_claimed_for_the_copy() {
     assert_eq!(shop.cluster.get(CLAIMS, "data")["spec"]["resources"]["requests"]["storage"], "5Gi");
     assert_eq!(shop.cluster.volume_of("data")["spec"]["capacity"]["storage"], "2Gi");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stateful_set_that_is_scaled_up_during_the_swap_binds_to_the_copy() {
+    let (rig, cluster) = (Rig::new(), Cluster::default());
+    let source = rig.written(csi_volume("db"));
+    cluster.bind("data-db-0", &source);
+    let fast = json!({"spec": {"volumeAttributesClassName": "fast"}});
+    cluster.apply(CLAIMS, "data-db-0", fast.clone());
+    cluster.apply(VOLUMES, "pv-data-db-0", fast);
+    let templates = json!([{"metadata": {"name": "data"}, "spec": {}}]);
+    let spec = json!({"replicas": 0, "selector": {}, "template": {}, "volumeClaimTemplates": templates});
+    cluster.apply("statefulsets", "db", json!({"spec": spec}));
+    let others = cluster.clone();
+    cluster.before("DELETE persistentvolumeclaims", move |_| {
+        others.apply("statefulsets", "db", json!({"spec": {"replicas": 1}}));
+        others.recreate_from_template("data-db-0");
+    });
+    let claim = Claim::find(&cluster.client(), "shop", "data-db-0", DRIVER).await.unwrap();
+    relocate(&rig.ec2(), &claim.volume, &claim, B).await.unwrap();
+    assert_eq!(
+        cluster.volume_of("data-db-0")["spec"]["csi"]["volumeHandle"],
+        rig.assert_moved(&source, &["first"])
+    );
+}

@@ -61,6 +61,7 @@ impl Shell {
         command
             .args(["move", "--max-read-lag=0s", "--describe-rate=1000"])
             .args(args)
+            .kill_on_drop(true)
             .env_clear()
             .envs(self.server.env());
         command.envs([
@@ -235,7 +236,7 @@ async fn a_name_that_would_reach_another_endpoint_is_refused() {
         ("--nomad-volume", "db[0]/delete"),
         ("--nomad-volume", ".."),
         ("--pvc", "shop/../pods"),
-        ("--pvc", "data"),
+        ("--pvc", ".."),
     ] {
         let said = shell.run(&[flag, name, "--to", B]).await.unwrap_err();
         assert!(said.contains("not the id of a Nomad volume") || said.contains("write it like"), "{said}");
@@ -332,5 +333,21 @@ async fn a_volume_that_somebody_deregisters_or_registers_anew_during_a_move_is_l
         assert!(said.unwrap_err().contains("the move is undone"));
         assert_eq!(*shell.nomad.lock(), Nomad { volume, ..Nomad::default() });
         shell.rig.assert_unmoved(&shell.source);
+    }
+}
+
+#[tokio::test]
+async fn a_move_that_began_with_secrets_is_not_resumed_without_them() {
+    let shell = Shell::new().await;
+    shell.nomad.lock().volume.as_mut().unwrap()["MountOptions"] = json!({});
+    shell.rig.write_by_hand(&shell.source, "second");
+    shell.nomad.lock().volume.as_mut().unwrap()["Allocations"] = json!([{"Name": "db.db[0]"}]);
+    let without = async {
+        until(|| shell.rig.tag(&shell.source, tags::MOVING).is_some()).await;
+        shell.run(&["--nomad-volume", "db[0]", "--to", B, "--dry-run"]).await
+    };
+    tokio::select! {
+        said = without => assert!(said.unwrap_err().contains("pass it again with --spec")),
+        said = shell.run_for_nomad(&["--to", B]) => panic!("{said:?}"),
     }
 }

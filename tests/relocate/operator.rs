@@ -150,11 +150,18 @@ async fn explain_leads_out_of_a_move_that_has_failed_after_its_swap() {
             "{refused}: {said}"
         );
         assert!(shop.expect(1, "move --pvc shop/log --abort").await.contains("too late"));
+        for zone in [A, C] {
+            assert!(
+                shop.expect(1, &format!("move --pvc shop/log --to {zone}")).await.contains("finish it first")
+            );
+        }
+        assert!(!shop.expect(0, "move --pvc shop/log --dry-run").await.contains("undoes itself"));
 
         shop.cluster.allow_everything();
         shop.finish_as_explained("explain --pvc shop/data").await;
         sources.iter().for_each(|source| drop(shop.rig.assert_moved(source, &["first"])));
-        assert!(shop.expect(0, "move --pvc shop/data --abort").await.contains("nothing to undo"));
+        let said = shop.expect(0, "move --pvc shop/data --abort").await;
+        assert!(said.contains("nothing to undo") && !said.contains("undoing"), "{said}");
         assert!(shop.expect(1, "move --pvc shop/data").await.contains("pass --to"));
     }
 }
@@ -229,6 +236,7 @@ async fn an_evacuation_spreads_replicas_and_says_what_cannot_move_and_why() {
         (code, plan(&report)),
         (0, vec!["pod shop/db-0 planned us-east-1c".into(), "pod shop/db-1 planned us-east-1c".into()])
     );
+    shop.cluster.apply("namespaces", "other", json!({}));
     assert_eq!(plan(&shop.json("evacuate --zone us-east-1a -n other --dry-run").await.1), [""; 0]);
     shop.rig.region.inject(Fault::error("CreateTags", "UnauthorizedOperation"));
     assert!(
@@ -417,4 +425,33 @@ async fn an_evacuation_asks_first_even_if_its_output_is_logged() {
         assert_ne!(log.read_buf(&mut said).await.unwrap(), 0, "{}", String::from_utf8_lossy(&said));
     }
     shop.rig.assert_unmoved(&source);
+}
+
+#[tokio::test]
+async fn an_evacuation_does_not_take_a_mistyped_name_for_an_empty_zone_and_warns_of_a_budget() {
+    let shop = Shop::new().await;
+    shop.claim("db-0");
+    shop.cluster.running_pod("db-0", &["db-0"], "node-a");
+    assert!(shop.expect(1, "evacuate --zone us-east-1a -n shpo").await.contains("no namespace shpo"));
+    assert!(
+        shop.expect(1, "evacuate --zone us-east-1a --driver-name zonal.ebs").await.contains("--driver-name")
+    );
+    shop.cluster.refuse("GET namespaces", true);
+    shop.expect(0, "evacuate --zone us-east-1a -n shpo").await;
+
+    shop.cluster.refuse_saying("POST eviction", "it would violate the pod's disruption budget");
+    let said = shop.expect(0, "evacuate --zone us-east-1a --dry-run").await;
+    assert!(said.contains("would have to wait for its disruption budget"), "{said}");
+}
+
+#[tokio::test]
+async fn a_claim_without_a_namespace_is_in_the_kubeconfigs() {
+    let shop = Shop::new().await;
+    let source = shop.claim("data");
+    let path = &shop.terminal.variables["KUBECONFIG"];
+    let mut config: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    config["contexts"][0]["context"]["namespace"] = json!("shop");
+    std::fs::write(path, config.to_string()).unwrap();
+    shop.expect(0, "move --pvc data --to us-east-1b").await;
+    shop.rig.assert_moved(&source, &["first"]);
 }

@@ -100,3 +100,17 @@ async fn lost_replies_and_ids_that_writes_do_not_know_yet_leave_no_trial_behind(
         rig.assert_moved(&source, &["first", "second"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_trial_that_cannot_be_deleted_leaves_a_sign_on_its_source() {
+    let rig = Rig::new();
+    let source = in_use(&rig);
+    rig.region.inject(Fault::error("DeleteVolume", "UnauthorizedOperation"));
+    assert!(move_and_stop(&rig, &source).await.unwrap_err().message.contains("--abort"));
+    assert_eq!(rig.copies_of(&source).len(), 1);
+    assert!(rig.volume(&source).tags.keys().any(|key| key.starts_with(tags::MOVER)));
+
+    rig.region.clear_faults();
+    rig.abort(&source).await.unwrap();
+    rig.assert_unmoved(&source);
+}

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     model::{Kind, MoveState, Volume, Zone, listed},
     orchestrator::workloads::Movable,
-    replace::{Aftermath, GroupMove, Mover, Plan, Subject},
+    replace::{Aftermath, GroupMove, Mover, Plan, Stage, Status, Subject},
 };
 
 #[derive(Args, Debug)]
@@ -88,18 +88,14 @@ impl MoveArgs {
         if let Some(unbound) = volumes.iter().find(|volume| self.restart && volume.claim().is_none()) {
             anyhow::bail!("no claim or Nomad volume names {unbound}, so --restart has no workload to stop");
         }
-        let (mut plans, mut is_iam_checked) = (Vec::new(), true);
-        for volume in volumes {
-            let (plan, is_checked) = mover.plan_and_ask_iam(volume.volume(), to).await?;
-            is_iam_checked &= is_checked;
-            plans.push(plan);
-        }
+        refuse_to_turn_after_the_swap(mover, volumes, to).await?;
+        let subjects: Vec<_> = volumes.iter().map(Subject::from).collect();
+        let (plans, is_iam_checked) = mover.plan_all(&subjects, to).await?;
         if plans.iter().all(Plan::is_there_already) {
             let verb = if volumes.len() == 1 { "is" } else { "are" };
             return Ok(format!("Nothing to do: {} {verb} in {to}.", listed(volumes.iter().map(known_as))));
         }
         let unchecked = warnings::print(mover, selection, &plans, options.restart).await?;
-        let subjects: Vec<_> = volumes.iter().map(Subject::from).collect();
         let group = GroupMove { mover, subjects: &subjects, to, options, gate: None };
         let leaving = || volumes.iter().zip(&plans).filter(|(_, plan)| !plan.is_there_already());
         if self.moving.dry_run {
@@ -169,6 +165,13 @@ impl MoveArgs {
             }
         }
         if !self.moving.dry_run {
+            // The reads so far may be stale, so even an idle abort goes through its steps.
+            let report = |status: Status| {
+                if has_begun || status.stage == Stage::Start {
+                    (mover.report)(status);
+                }
+            };
+            let mover = Mover { report: &report, ..*mover };
             mover.abort(&subjects).await?.iter().for_each(|remark| tell(format_args!("note: {remark}")));
         }
         let state = match (has_begun, self.moving.dry_run) {
@@ -183,12 +186,31 @@ impl MoveArgs {
 /// Returns the zone that an unfinished move is taking these volumes to.
 async fn destination(mover: &Mover<'_>, volumes: &[Movable]) -> anyhow::Result<Option<Zone>> {
     for volume in volumes {
-        let source = mover.checked_volume(volume.volume(), |_| Ok(())).await?;
+        let source = mover.existing_volume(volume.volume()).await?;
         if let Some(zone) = mover.destination(volume.into(), &source).await? {
             return Ok(Some(zone));
         }
     }
     Ok(None)
+}
+
+async fn refuse_to_turn_after_the_swap(
+    mover: &Mover<'_>,
+    volumes: &[Movable],
+    to: &Zone,
+) -> anyhow::Result<()> {
+    for volume in volumes.iter().filter(|volume| volume.claim().is_some()) {
+        let source = mover.existing_volume(volume.volume()).await?;
+        if MoveState::of(&source).moved_to.is_some()
+            && let Some(zone) = mover.destination(volume.into(), &source).await?.filter(|zone| zone != to)
+        {
+            anyhow::bail!(
+                "the move of {volume} to {zone} is past its swap; finish it first, with the same command without \
+                 --to, and then move it to {to}"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// A move that is past its swap can still be given up if none of its names is left. Returns its zone, and why.

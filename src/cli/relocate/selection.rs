@@ -1,6 +1,6 @@
 //! Turns the names on the command line of `move` into volumes.
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::{ArgGroup, Args};
 
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     cli::{
         moving::MovingArgs,
         orchestrator::{Choice, or_ec2_alone},
-        target::{NomadVolume, Pod, Pvc, namespace},
+        target::{Namespaced, NomadVolume, namespace},
     },
     model::{Error, Kind, VolumeId, listed, quoted, tags},
     orchestrator::{
@@ -29,11 +29,11 @@ pub(super) struct Targets {
 
     /// All the volumes of a pod
     #[arg(long, groups = ["what", "on_kubernetes"], value_name = "NAMESPACE/NAME")]
-    pod: Vec<Pod>,
+    pod: Vec<Namespaced>,
 
     /// A PersistentVolumeClaim, which keeps its name
     #[arg(long, groups = ["what", "on_kubernetes"], value_name = "NAMESPACE/NAME")]
-    pvc: Vec<String>,
+    pvc: Vec<Namespaced>,
 
     /// All the volumes of a Nomad allocation
     #[arg(long, group = "what", value_parser = allocation_id, value_name = "ID")]
@@ -80,24 +80,14 @@ impl Targets {
     }
 
     async fn on_kubernetes(&self, args: &MovingArgs, selection: &mut Selection) -> anyhow::Result<()> {
-        let mut claims = Vec::new();
-        for text in self.pvc.iter().map(|text| text.trim()) {
-            let namespace = self.namespace.as_ref().filter(|_| !text.contains('/'));
-            let claim = namespace.map_or_else(|| text.to_owned(), |namespace| format!("{namespace}/{text}"));
-            claims.push(
-                claim
-                    .parse::<Pvc>()
-                    .map_err(anyhow::Error::msg)
-                    .with_context(|| format!("--pvc {text:?}"))?,
-            );
-        }
         let pods = args.pods().await?;
-        for Pod { namespace, name } in &self.pod {
-            selection
-                .add_all(pods.claims_of(namespace.as_deref().or(self.namespace.as_deref()), name).await?);
+        let own = self.namespace.as_deref().unwrap_or(pods.0.client.default_namespace());
+        for Namespaced { namespace, name } in &self.pod {
+            selection.add_all(pods.claims_of(namespace.as_deref().unwrap_or(own), name).await?);
         }
-        for claim in claims {
-            selection.add(pods.movable(&claim.into()).await?);
+        for Namespaced { namespace, name } in self.pvc.iter().cloned() {
+            let namespace = namespace.unwrap_or_else(|| own.to_owned());
+            selection.add(pods.movable(&ClaimName::Kubernetes { namespace, name }).await?);
         }
         selection.cluster = Some(Box::new(pods));
         Ok(())

@@ -7,7 +7,6 @@ use crate::{
     cli::progress::tell,
     model::{Error, MoveState, Result, Zone, listed},
     orchestrator::{
-        Step,
         usage::ClaimName,
         workloads::{Movable, Scope, Workload, Workloads},
     },
@@ -29,14 +28,13 @@ pub(super) async fn print(
         if let Movable::Nomad(registration) = volume {
             notes.extend(registration.cautions(to).await);
         }
-        if restarts && let Ok(Step::Waiting(awaited)) = volume.binding().may_stop_users().await {
-            notes.insert(format!("as things are, the move would have to wait for {awaited}"));
-        }
+    }
+    if restarts {
+        notes.extend(Movable::delays_of_a_restart(&selection.volumes).await);
     }
     let claims: Vec<_> = selection.volumes.iter().filter_map(Movable::claim).collect();
     let workloads = users(cluster, &claims).await;
-    let has_begun =
-        plans.iter().any(|plan| MoveState::of(&plan.source).is_moving() || plan.swapped_for.is_some());
+    let has_begun = plans.iter().any(|plan| MoveState::of(&plan.source).is_blocked());
     if let Ok(workloads) = workloads.as_ref().map(Vec::as_slice)
         && restarts
         && !has_begun
@@ -113,7 +111,9 @@ async fn warn(
 }
 
 pub(super) fn beyond_a_dry_run(plans: &[Plan], is_iam_checked: bool) -> Vec<String> {
-    let real_run = if plans.iter().any(|plan| !plan.source.attachments.is_empty()) {
+    let real_run = if plans.iter().any(|plan| plan.swapped_for.is_some()) {
+        "if one of them fails, the move has to be run again, because it is past its swap"
+    } else if plans.iter().any(|plan| !plan.source.attachments.is_empty()) {
         "the real run tries them before the workload stops"
     } else {
         "if one of them fails, the real run undoes itself"

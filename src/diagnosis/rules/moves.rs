@@ -7,7 +7,7 @@ use crate::{
     orchestrator::usage::ClaimName,
 };
 
-const RESUME: &str = "If the move was interrupted, finish it:";
+const RESUME: &str = "If the move was interrupted, finish it, and add any --restart, --initialization-rate or --spec that it had:";
 
 impl Case<'_> {
     pub(super) fn blocked_by_a_move(&self) -> Option<Finding> {
@@ -17,9 +17,7 @@ impl Case<'_> {
                 format!("It was moved, and is kept only as a fallback. Its copy is {}.", quoted(copy));
             let finding = Finding::problem("moved", summary);
             return Some(match copy.parse::<VolumeId>() {
-                Ok(_) if self.claim.is_some() || state.is_moving() => {
-                    finding.fix("Unless the move is still running, finish it:", command)
-                }
+                Ok(_) if self.claim.is_some() || state.is_moving() => finding.fix(RESUME, command),
                 copy => {
                     finding.fix("Use the copy:", copy.ok().map(|copy| format!("zonal-csi explain {copy}")))
                 }
@@ -76,5 +74,13 @@ pub fn missing(claim: &ClaimName, driver: &str) -> Finding {
 
 pub(super) fn with_resumption(mut finding: Finding, claim: &ClaimName, driver: &str) -> Finding {
     finding.summary += " A move of it is unfinished.";
-    finding.fix(RESUME, claim.move_command(&[], Some(driver)))
+    let command = claim.move_command(&[], Some(driver));
+    let finding = finding.fix(RESUME, command.clone());
+    // A Nomad volume is deregistered before the swap, whereas a claim is deleted after it.
+    match claim {
+        ClaimName::Nomad { .. } => {
+            finding.fix("Or abort it, unless it is past its swap:", format!("{command} --abort"))
+        }
+        ClaimName::Kubernetes { .. } => finding,
+    }
 }

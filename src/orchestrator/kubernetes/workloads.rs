@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::future::BoxFuture;
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
-    core::v1::{PersistentVolume, Pod},
+    core::v1::{Namespace, PersistentVolume, Pod},
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
@@ -59,13 +59,8 @@ pub(super) fn set_of(pod: &Pod) -> String {
 impl Pods {
     /// Finds this driver's claims of a pod. If the pod is gone, they are those that a move began with.
     /// Also returns a warning about each EBS volume of another driver.
-    pub async fn claims_of(
-        &self,
-        namespace: Option<&str>,
-        name: &str,
-    ) -> Result<(Vec<Movable>, Vec<String>)> {
+    pub async fn claims_of(&self, namespace: &str, name: &str) -> Result<(Vec<Movable>, Vec<String>)> {
         let Stranded { client, driver } = &self.0;
-        let namespace = namespace.unwrap_or(client.default_namespace());
         let pod =
             call("read the pod", Api::<Pod>::namespaced(client.clone(), namespace).get_opt(name)).await?;
         let names = match &pod {
@@ -198,6 +193,13 @@ impl Workloads for Pods {
         let (Stranded { client, driver }, (namespace, name)) = (&self.0, claim.parts());
         Box::pin(
             async move { Ok(Movable::Claim(Claim::find(client, namespace, name, driver).await?.into())) },
+        )
+    }
+
+    fn lacks_namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, bool> {
+        let namespaces = Api::<Namespace>::all(self.0.client.clone());
+        Box::pin(
+            async move { matches!(call("read the namespace", namespaces.get_opt(name)).await, Ok(None)) },
         )
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::BoxFuture;
+use serde::de::IgnoredAny;
 
 use super::{
     Registration, Spec,
@@ -197,6 +198,12 @@ impl Workloads for Allocations {
 
     fn movable<'a>(&'a self, claim: &'a ClaimName) -> BoxFuture<'a, Result<Movable>> {
         Box::pin(self.registration(claim))
+    }
+
+    fn lacks_namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, bool> {
+        Box::pin(async move {
+            matches!(self.nomad.get::<IgnoredAny>("read the namespace", &["namespace", name]).await, Ok(None))
+        })
     }
 
     fn workloads<'a>(

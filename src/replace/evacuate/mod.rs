@@ -4,7 +4,7 @@
 
 mod plan;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, future::BoxFuture, stream};
 
@@ -31,6 +31,7 @@ pub(crate) struct Evacuation<'a> {
 pub(crate) struct Schedule {
     pub leaving: Vec<Departure>,
     pub staying: Vec<Remainder>,
+    pub notes: BTreeSet<String>,
 }
 
 /// The move of one workload's volumes.

@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{Departure, Evacuation, Remainder, Schedule};
 use crate::{
-    model::{Error, MoveState, Result, Volume, VolumeId, Zone, listed},
-    orchestrator::workloads::{Holding, Room, Scope, Workload},
+    model::{Error, MoveState, Result, Volume, Zone, listed},
+    orchestrator::workloads::{Holding, Movable, Room, Scope, Workload},
     replace::{GroupMove, Subject},
 };
 
@@ -15,6 +15,7 @@ impl Evacuation<'_> {
         let there: BTreeMap<_, _> =
             there.iter().filter(|it| !it.is_deleted()).map(|it| (&it.id, it)).collect();
         let holdings = self.cluster.holdings().await?;
+        self.check_namespaces(&holdings).await?;
         let all = self.cluster.workloads(&Scope { selector: None, ..self.scope.clone() }, &holdings).await?;
         let mut selected = match self.scope.selector {
             Some(_) => self.cluster.workloads(&self.scope, &holdings).await?,
@@ -31,6 +32,18 @@ impl Evacuation<'_> {
         let gib = |volumes: &[Holding]| size(volumes.iter().filter_map(|it| there.get(&it.volume).copied()));
 
         let (mut schedule, mut room) = (Schedule::default(), self.cluster.room().await?);
+        let is_foreign = |it: &&Holding| {
+            !it.is_ours && there.contains_key(&it.volume) && self.scope.includes(it.claim.parts().0)
+        };
+        if let Some(Holding { claim, .. }) = holdings.iter().find(is_foreign) {
+            let note = format!("volumes of another driver, such as {claim}, stay in {}", self.zone);
+            if !holdings.iter().any(|it| it.is_ours) {
+                return Err(Error::precondition(format!(
+                    "this driver has no volume, and {note}; check --driver-name"
+                )));
+            }
+            schedule.notes.insert(note);
+        }
         for workload in selected {
             let planned = match sharer(&workload) {
                 Some(other) => Err(Error::precondition(format!("it shares a volume with {}", other.name))),
@@ -41,6 +54,7 @@ impl Evacuation<'_> {
             };
             if let Ok(departure) = &planned {
                 room.expect(&workload, &departure.to);
+                schedule.notes.extend(Movable::delays_of_a_restart(&departure.volumes).await);
             }
             schedule.add(&workload.name, gib(&workload.volumes), planned);
         }
@@ -50,7 +64,7 @@ impl Evacuation<'_> {
         for holding in holdings.iter().filter(|it| it.is_ours && self.scope.includes(it.claim.parts().0)) {
             let Some(volume) = there.get(&holding.volume) else { continue };
             if !all.iter().any(|workload| workload.has(&holding.claim))
-                && (self.scope.selector.is_none() || is_blocked(volume))
+                && (self.scope.selector.is_none() || MoveState::of(volume).is_blocked())
             {
                 unused
                     .entry(MoveState::of(volume).group.unwrap_or(volume.id.as_str()))
@@ -66,6 +80,19 @@ impl Evacuation<'_> {
         Ok(schedule)
     }
 
+    /// A mistyped namespace would otherwise look like one that has left the zone.
+    async fn check_namespaces(&self, holdings: &[Holding]) -> Result<()> {
+        for namespace in &self.scope.namespaces {
+            let has_volumes = holdings.iter().any(|it| it.claim.parts().0 == namespace);
+            if !has_volumes && self.cluster.lacks_namespace(namespace).await {
+                return Err(Error::not_found(format!(
+                    "there is no namespace {namespace}; check --namespace"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Fails with the reason why these volumes stay.
     async fn departure(
         &self,
@@ -77,14 +104,15 @@ impl Evacuation<'_> {
     ) -> Result<Departure> {
         let (mut volumes, mut sources, mut resumed) = (Vec::new(), Vec::new(), None);
         for holding in holdings {
-            let source = self.source(&holding.volume).await?;
-            if workload.is_none() && !is_blocked(&source) {
+            let source = self.mover.existing_volume(&holding.volume).await?;
+            let is_blocked = MoveState::of(&source).is_blocked();
+            if workload.is_none() && !is_blocked {
                 return Err(Error::precondition(
                     "no workload uses it, so it is not known where it should go",
                 ));
             }
             let movable = self.cluster.movable(&holding.claim).await?;
-            if is_blocked(&source) {
+            if is_blocked {
                 resumed = self.mover.destination(Subject::from(&movable), &source).await?;
             }
             volumes.push(movable);
@@ -94,18 +122,14 @@ impl Evacuation<'_> {
         if let Some(obstacle) = workload.and_then(|it| it.obstacle.as_ref()).filter(|_| !is_swapped) {
             return Err(Error::precondition(obstacle));
         }
-        let (is_resumed, mut is_iam_checked) = (resumed.is_some(), true);
+        let is_resumed = resumed.is_some();
         let to = match (resumed, workload) {
             (Some(zone), _) => zone,
             (None, Some(workload)) => self.target(workload, &sources, room, so_far)?,
             (None, None) => return Err(Error::precondition("no workload uses it")),
         };
-        let (subjects, mut plans) = (Vec::from_iter(volumes.iter().map(Subject::from)), Vec::new());
-        for subject in &subjects {
-            let (plan, is_checked) = self.mover.plan_and_ask_iam(subject.volume, &to).await?;
-            is_iam_checked &= is_checked;
-            plans.push(plan);
-        }
+        let subjects = Vec::from_iter(volumes.iter().map(Subject::from));
+        let (plans, is_iam_checked) = self.mover.plan_all(&subjects, &to).await?;
         GroupMove { mover: self.mover, subjects: &subjects, to: &to, options: self.options, gate: None }
             .check(&plans)
             .await?;
@@ -119,10 +143,6 @@ impl Evacuation<'_> {
             is_resumed,
             is_iam_checked,
         })
-    }
-
-    async fn source(&self, id: &VolumeId) -> Result<Volume> {
-        self.mover.checked_volume(id, |_| Ok(())).await
     }
 
     /// Prefers the zone that needs the least data copied, then the one with the fewest replicas of the same set,
@@ -159,11 +179,6 @@ impl Schedule {
             Err(error) => self.staying.push(Remainder { name: name.to_owned(), gib, reason: error.message }),
         }
     }
-}
-
-fn is_blocked(source: &Volume) -> bool {
-    let state = MoveState::of(source);
-    state.is_moving() || state.moved_to.is_some()
 }
 
 fn size<'a>(volumes: impl Iterator<Item = &'a Volume>) -> u64 {

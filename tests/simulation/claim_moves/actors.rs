@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -24,13 +23,14 @@ pub async fn meddle(shop: &Shop<'_>) -> Infallible {
         let name = cluster.pick(&shop.claims);
         match cluster.pick(&[0, 1, 2, 3, 4, 5]) {
             0 if deletes => {
-                futures::join!(shop.delete_claim(&name), async { shop.delete_pod() });
+                shop.delete_claim(&name);
+                shop.delete_pod();
             }
             1 => resize(shop, &name),
             2 => shop.scale(1 - shop.replicas.get()),
             // This is what the garbage collector does for a StatefulSet with `whenScaled: Delete`.
             3 if deletes && shop.has_stateful_set && shop.replicas.get() == 0 => {
-                join_all(shop.claims.iter().map(|name| shop.delete_claim(name))).await;
+                shop.claims.iter().for_each(|name| shop.delete_claim(name));
             }
             4 if !shop.has_stateful_set => re_apply(shop),
             _ => shop.delete_pod(),

@@ -20,6 +20,7 @@ pub async fn run(shop: &Shop<'_>) -> Infallible {
     let mut retained = BTreeSet::new();
     loop {
         shop.cluster.pause_up_to(Duration::from_millis(600)).await;
+        shop.settle_races();
         keep_the_pod(shop);
         for claim in shop.api.all(CLAIMS).iter().filter(|_| shop.cluster.chance(0.7)) {
             if claim["metadata"]["deletionTimestamp"].is_string() {

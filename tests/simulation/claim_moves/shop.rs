@@ -41,6 +41,8 @@ pub struct Shop<'a> {
     pub histories: RefCell<BTreeMap<String, History>>,
     /// When somebody other than the move deleted a claim, by its uid.
     pub deletions: RefCell<BTreeMap<String, Instant>>,
+    /// The claims that were deleted a moment ago, and when that moment ends.
+    races: RefCell<Vec<(Instant, Value)>>,
 }
 
 /// The data behind a claim's name.
@@ -76,6 +78,7 @@ impl<'a> Shop<'a> {
             replicas: Cell::new(1),
             histories: RefCell::default(),
             deletions: RefCell::default(),
+            races: RefCell::default(),
         };
         if shop.has_stateful_set {
             let template = |name| json!({"metadata": {"name": name}, "spec": Self::template()});
@@ -146,26 +149,34 @@ impl<'a> Shop<'a> {
     }
 
     /// Deletes a claim, as a person or the garbage collector would.
-    pub async fn delete_claim(&self, name: &str) {
+    pub fn delete_claim(&self, name: &str) {
         let Some(claim) =
             self.api.get(CLAIMS, name).filter(|it| it["metadata"]["deletionTimestamp"].is_null())
         else {
             return;
         };
         // While the move is itself deleting and creating the claim, it cannot tell who has deleted it.
-        let is_replacing = || {
-            let volume = self.api.get(VOLUMES, text(&claim["spec"]["volumeName"]));
-            volume.is_some_and(|it| text(&it["metadata"]["annotations"][MOVE]).contains("replacing"))
-        };
-        let is_ambiguous = claim["status"]["phase"] != "Bound" || is_replacing();
+        let is_ambiguous = claim["status"]["phase"] != "Bound" || self.is_replacing(&claim);
         self.change_history(name, |it| {
             (it.may_be_empty, it.must_be_empty) = (true, it.must_be_empty || !is_ambiguous)
         });
         self.deletions.borrow_mut().insert(text(&claim["metadata"]["uid"]).to_owned(), Instant::now());
         self.edit(CLAIMS, name, json!({"metadata": {"deletionTimestamp": NOW}}));
-        // Nor can one that had just read the claim, and that dies before it learns that its own delete was too late.
-        sleep(RACE).await;
-        self.change_history(name, |it| it.must_be_empty &= !is_replacing());
+        self.races.borrow_mut().push((Instant::now() + RACE, claim));
+    }
+
+    /// Nor can a move that had just read the claim, and that dies before it learns that its own delete was too late.
+    pub fn settle_races(&self) {
+        for (_, claim) in self.races.borrow_mut().extract_if(.., |(end, _)| *end <= Instant::now()) {
+            self.change_history(text(&claim["metadata"]["name"]), |it| {
+                it.must_be_empty &= !self.is_replacing(&claim)
+            });
+        }
+    }
+
+    fn is_replacing(&self, claim: &Value) -> bool {
+        let volume = self.api.get(VOLUMES, text(&claim["spec"]["volumeName"]));
+        volume.is_some_and(|it| text(&it["metadata"]["annotations"][MOVE]).contains("replacing"))
     }
 
     fn change_history(&self, name: &str, change: impl FnOnce(&mut History)) {

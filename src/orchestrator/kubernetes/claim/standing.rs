@@ -65,3 +65,23 @@ impl<'a> Standing<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_reapplied_claim_that_the_move_is_deleting_is_no_desertion() {
+        let claim =
+            |metadata| from_value(json!({"metadata": metadata, "spec": {"volumeName": "old"}})).unwrap();
+        let (original, to) = (claim(json!({"uid": "first"})), "us-east-1b".parse().unwrap());
+        let record = Record::new(&PersistentVolume::default(), &original, &to);
+        let again = claim(json!({"uid": "second", "deletionTimestamp": "2027-01-01T00:00:00Z"}));
+        let standing =
+            |stage| Standing::of(&Record { stage: Some(stage), ..record.clone() }, "old", Some(&again), None);
+        assert_eq!(standing(Stage::Replacing), Standing::Reapplied(&again));
+        assert!(matches!(standing(Stage::Blocking), Standing::Deserted(_)));
+    }
+}

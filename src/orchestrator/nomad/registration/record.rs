@@ -61,8 +61,10 @@ impl Registration {
         match stage {
             Stage::Copying => items["stage"] = json!("copying"),
             Stage::Registered => items["stage"] = json!("registered"),
-            Stage::Deregistering if self.spec.is_some() => items["spec"] = json!("needed"),
             Stage::Deregistering => {}
+        }
+        if self.spec.is_some() && stage != Stage::Registered {
+            items["spec"] = json!("needed");
         }
         let request = self.nomad.request(Method::PUT, &variables::segments(&path(&self.id)));
         self.nomad
