@@ -359,13 +359,13 @@ async fn a_stateful_set_that_is_scaled_up_during_the_swap_binds_to_the_copy() {
     let templates = json!([{"metadata": {"name": "data"}, "spec": {}}]);
     let spec = json!({"replicas": 0, "selector": {}, "template": {}, "volumeClaimTemplates": templates});
     cluster.apply("statefulsets", "db", json!({"spec": spec}));
-    let others = cluster.clone();
-    cluster.before("DELETE persistentvolumeclaims", move |_| {
-        others.apply("statefulsets", "db", json!({"spec": {"replicas": 1}}));
-        others.recreate_from_template("data-db-0");
-    });
+    let somebody = async {
+        until(|| cluster.all(VOLUMES).len() == 2).await;
+        cluster.apply("statefulsets", "db", json!({"spec": {"replicas": 1}}));
+        cluster.recreate_from_template("data-db-0");
+    };
     let claim = Claim::find(&cluster.client(), "shop", "data-db-0", DRIVER).await.unwrap();
-    relocate(&rig.ec2(), &claim.volume, &claim, B).await.unwrap();
+    futures::join!(relocate(&rig.ec2(), &claim.volume, &claim, B), somebody).0.unwrap();
     assert_eq!(
         cluster.volume_of("data-db-0")["spec"]["csi"]["volumeHandle"],
         rig.assert_moved(&source, &["first"])
