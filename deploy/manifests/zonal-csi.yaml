@@ -6,8 +6,8 @@ metadata:
   name: zonal-csi-controller
   namespace: kube-system
   labels:
-    app.kubernetes.io/name: zonal-csi
     app.kubernetes.io/component: controller
+    app.kubernetes.io/name: zonal-csi
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -19,36 +19,48 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: zonal-csi-controller
+  name: zonal-csi-node
   namespace: kube-system
   labels:
+    app.kubernetes.io/component: node
     app.kubernetes.io/name: zonal-csi
-    app.kubernetes.io/component: controller
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: zonal-csi-node
+  name: zonal-csi-controller
   namespace: kube-system
   labels:
+    app.kubernetes.io/component: controller
     app.kubernetes.io/name: zonal-csi
-    app.kubernetes.io/component: node
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
+provisioner: zonal.ebs.csi
 metadata:
   name: zonal-gp3
   labels:
-    app.kubernetes.io/name: zonal-csi
     app.kubernetes.io/component: class
+    app.kubernetes.io/name: zonal-csi
   annotations:
     storageclass.kubernetes.io/is-default-class: "true"
-provisioner: zonal.ebs.csi
-allowVolumeExpansion: true
 parameters:
-  encrypted: "true"
-  type: gp3
+  "encrypted": "true"
+  "type": "gp3"
+allowVolumeExpansion: true
 volumeBindingMode: WaitForFirstConsumer
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: node
+    app.kubernetes.io/name: zonal-csi
+  name: zonal-csi-node
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -127,16 +139,17 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: ClusterRoleBinding
 metadata:
   labels:
     app.kubernetes.io/component: node
     app.kubernetes.io/name: zonal-csi
   name: zonal-csi-node
-rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: zonal-csi-node}
+subjects:
+  - kind: ServiceAccount
+    name: zonal-csi-node
+    namespace: kube-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -204,19 +217,6 @@ subjects:
     namespace: kube-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  labels:
-    app.kubernetes.io/component: node
-    app.kubernetes.io/name: zonal-csi
-  name: zonal-csi-node
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: zonal-csi-node}
-subjects:
-  - kind: ServiceAccount
-    name: zonal-csi-node
-    namespace: kube-system
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   labels:
@@ -272,8 +272,8 @@ metadata:
   name: zonal-csi-node
   namespace: kube-system
   labels:
-    app.kubernetes.io/name: zonal-csi
     app.kubernetes.io/component: node
+    app.kubernetes.io/name: zonal-csi
 spec:
   updateStrategy:
     rollingUpdate:
@@ -286,11 +286,10 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: zonal-csi
         app.kubernetes.io/component: node
+        app.kubernetes.io/name: zonal-csi
     spec:
       serviceAccountName: zonal-csi-node
-      terminationGracePeriodSeconds: 120
       nodeSelector:
         kubernetes.io/os: linux
       affinity:
@@ -305,12 +304,14 @@ spec:
                 - auto
                 - hybrid
       priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 120
       tolerations:
         - operator: Exists
       containers:
         - name: node
           image: "localhost/zonal-csi:0.1.0"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - node
             - --endpoint=unix:///csi/csi.sock
@@ -343,9 +344,9 @@ spec:
               memory: 24Mi
           securityContext:
             privileged: true
-            runAsUser: 0
-            runAsGroup: 0
             readOnlyRootFilesystem: true
+            runAsGroup: 0
+            runAsUser: 0
           volumeMounts:
             - {name: kubelet, mountPath: /var/lib/kubelet, mountPropagation: Bidirectional}
             - {name: socket, mountPath: /csi}
@@ -367,12 +368,13 @@ metadata:
   name: zonal-csi-controller
   namespace: kube-system
   labels:
-    app.kubernetes.io/name: zonal-csi
     app.kubernetes.io/component: controller
+    app.kubernetes.io/name: zonal-csi
 spec:
   replicas: 2
   strategy:
-    rollingUpdate: {maxUnavailable: 1}
+    rollingUpdate:
+      maxUnavailable: 1
   selector:
     matchLabels:
       app.kubernetes.io/name: zonal-csi
@@ -380,8 +382,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: zonal-csi
         app.kubernetes.io/component: controller
+        app.kubernetes.io/name: zonal-csi
       annotations:
         kubectl.kubernetes.io/default-container: controller
     spec:
@@ -418,13 +420,14 @@ spec:
         - name: controller
           image: "localhost/zonal-csi:0.1.0"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - controller
             - --endpoint=unix:///csi/csi.sock
             - --health-endpoint=:9808
-            - --logging-format=text
             - --v=2
             - --driver-name=zonal.ebs.csi
+            - --logging-format=text
           env:
             - name: CSI_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -461,10 +464,12 @@ spec:
         - name: steward
           image: "localhost/zonal-csi:0.1.0"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - steward
-            - --health-endpoint=:9809
+            - --health-endpoint=:9811
             - --driver-name=zonal.ebs.csi
+            - --logging-format=text
           env:
             - name: CSI_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -473,7 +478,7 @@ spec:
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
           ports:
-            - {name: steward-health, containerPort: 9809}
+            - {name: steward-health, containerPort: 9811}
           startupProbe:
             httpGet: {path: /healthz, port: steward-health}
             periodSeconds: 2
@@ -497,8 +502,9 @@ spec:
               - ALL
             readOnlyRootFilesystem: true
         - name: csi-provisioner
-          image: "registry.k8s.io/sig-storage/csi-provisioner:v6.3.0"
+          image: "registry.k8s.io/sig-storage/csi-provisioner:v6.4.1"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - --csi-address=/csi/csi.sock
             - --leader-election
@@ -523,8 +529,9 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /csi}
         - name: csi-attacher
-          image: "registry.k8s.io/sig-storage/csi-attacher:v4.12.0"
+          image: "registry.k8s.io/sig-storage/csi-attacher:v4.13.1"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - --csi-address=/csi/csi.sock
             - --leader-election
@@ -548,8 +555,9 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /csi}
         - name: csi-resizer
-          image: "registry.k8s.io/sig-storage/csi-resizer:v2.2.0"
+          image: "registry.k8s.io/sig-storage/csi-resizer:v2.3.1"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - --csi-address=/csi/csi.sock
             - --leader-election
@@ -573,8 +581,9 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /csi}
         - name: csi-snapshotter
-          image: "registry.k8s.io/sig-storage/csi-snapshotter:v8.6.0"
+          image: "registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - --csi-address=/csi/csi.sock
             - --leader-election
@@ -584,6 +593,7 @@ spec:
             - --timeout=60s
             - --worker-threads=100
             - --extra-create-metadata=true
+            - --feature-gates=CSIVolumeGroupSnapshot=false
           resources:
             requests:
               cpu: 10m
@@ -597,15 +607,15 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /csi}
       volumes:
-        - {name: socket, emptyDir: {}}
+        - {"emptyDir":{},"name":"socket"}
 ---
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
   name: zonal.ebs.csi
   labels:
-    app.kubernetes.io/name: zonal-csi
     app.kubernetes.io/component: driver
+    app.kubernetes.io/name: zonal-csi
 spec:
   attachRequired: true
   podInfoOnMount: false
@@ -616,36 +626,36 @@ spec:
 ---
 apiVersion: storage.k8s.io/v1
 kind: VolumeAttributesClass
+driverName: zonal.ebs.csi
 metadata:
   name: zonal-gp3-baseline
   labels:
-    app.kubernetes.io/name: zonal-csi
     app.kubernetes.io/component: class
-driverName: zonal.ebs.csi
+    app.kubernetes.io/name: zonal-csi
 parameters:
-  iops: "3000"
-  throughput: "125"
-  type: gp3
+  "iops": "3000"
+  "throughput": "125"
+  "type": "gp3"
 ---
 apiVersion: storage.k8s.io/v1
 kind: VolumeAttributesClass
+driverName: zonal.ebs.csi
 metadata:
   name: zonal-gp3-fast
   labels:
-    app.kubernetes.io/name: zonal-csi
     app.kubernetes.io/component: class
-driverName: zonal.ebs.csi
+    app.kubernetes.io/name: zonal-csi
 parameters:
-  iops: "6000"
-  throughput: "500"
-  type: gp3
+  "iops": "6000"
+  "throughput": "500"
+  "type": "gp3"
 ---
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
+driver: zonal.ebs.csi
 metadata:
   name: zonal-snapshot
   labels:
-    app.kubernetes.io/name: zonal-csi
     app.kubernetes.io/component: class
-driver: zonal.ebs.csi
+    app.kubernetes.io/name: zonal-csi
 deletionPolicy: Delete

@@ -10,6 +10,11 @@ controller:
   extraVolumeTags: {owner: "a team: #1", claim: "{{ .PVCName }}"}
   maxReadLag: 20s
   loggingFormat: json
+  userAgentExtra: team/storage
+  sdkDebugLog: true
+  otelTracing: {otelServiceName: controller, otelExporterEndpoint: "http://localhost:4317"}
+  podDisruptionBudget: {minAvailable: 1}
+  revisionHistoryLimit: 0
   enableMetrics: true
   serviceMonitor: {enabled: true, labels: {release: prometheus}}
   prometheusRule: {enabled: true, labels: {release: prometheus}}
@@ -29,6 +34,9 @@ node:
   kubeletPath: /data/kubelet/
   reservedVolumeAttachments: 0
   legacyXFS: true
+  metadataSources: kubernetes
+  otelTracing: {otelServiceName: node}
+  updateStrategy: {type: OnDelete}
   enableMetrics: true
   envFrom: [{configMapRef: {name: proxy}}]
   podLabels: {tier: system}

@@ -1,6 +1,29 @@
+{{/* Takes (dict root component home), where home is the component's namespace. */}}
+{{- define "zonal.serviceAccount" -}}
+{{- $account := (get .root.Values .component).serviceAccount }}
+{{- if $account.create -}}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $account.name }}
+  namespace: {{ .home }}
+  labels: {{- include "zonal.labels" (list .root .component) | nindent 4 }}
+  {{- with $account.annotations }}
+  annotations:
+    {{- range $key, $value := . }}
+    {{ quote $key }}: {{ tpl $value $.root | quote }}
+    {{- end }}
+  {{- end }}
+{{- if eq (toJson $account.automountServiceAccountToken) "false" }}
+automountServiceAccountToken: false
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/*
-A role and its binding to a component's service account. Takes (dict root component name rules),
-and a namespace if the role is not for the whole cluster.
+A role and its binding to a component's service account. Takes (dict root component home name), the values that may
+add rules, and a namespace if the role is not for the whole cluster.
 */}}
 {{- define "zonal.grant" -}}
 {{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") }}
@@ -12,6 +35,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata: {{- toYaml $metadata | nindent 2 }}
 rules: {{- include (printf "zonal.rules.%s" .name) .root | trim | nindent 2 }}
+  {{- with (.values).additionalClusterRoleRules }}{{ toYaml . | nindent 2 }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
@@ -20,7 +44,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name
 subjects:
   - kind: ServiceAccount
     name: {{ (get .root.Values .component).serviceAccount.name }}
-    namespace: {{ .root.Release.Namespace }}
+    namespace: {{ .home }}
 {{- end }}
 
 {{- define "zonal.rules.provisioner" }}
@@ -54,6 +78,11 @@ subjects:
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, update, patch]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [update, patch]}
+{{- if include "zonal.groupSnapshots" . }}
+- {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotclasses], verbs: [get, list, watch]}
+- {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents], verbs: [get, list, watch, update, patch]}
+- {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents/status], verbs: [update, patch]}
+{{- end }}
 {{- end }}
 
 {{- define "zonal.rules.leader-election" }}
@@ -81,7 +110,7 @@ subjects:
 
 {{/* The node plugin annotates its Node, removes the start-up taint, and waits for its attachments during a drain. */}}
 {{- define "zonal.rules.node" }}
-- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch{{ if not .Values.node.serviceAccount.disableMutation }}, patch{{ end }}]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
 {{- end }}

@@ -1,60 +1,61 @@
+{{- if not .Values.nodeComponentOnly }}
 {{- $controller := .Values.controller }}
-{{- $component := list . "controller" -}}
+{{- $component := list . "controller" }}
+{{- $metrics := include "zonal.controllerMetrics" . | fromYaml }}
+{{- $health := include "zonal.port" (list "controller.health" $controller) }}
+{{- $stewardHealth := include "zonal.port" (list "steward.health" .Values.steward) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ include "zonal.name" . }}-controller
   namespace: {{ .Release.Namespace }}
   labels: {{- include "zonal.labels" $component | nindent 4 }}
+  {{- with $controller.deploymentAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
   replicas: {{ $controller.replicaCount }}
-  strategy:
-    rollingUpdate: {maxUnavailable: 1}
+  {{- if not (kindIs "invalid" $controller.revisionHistoryLimit) }}
+  revisionHistoryLimit: {{ $controller.revisionHistoryLimit }}
+  {{- end }}
+  strategy: {{- $controller.updateStrategy | default (dict "rollingUpdate" (dict "maxUnavailable" 1)) | toYaml | nindent 4 }}
   selector:
     matchLabels: {{- include "zonal.selector" $component | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "zonal.labels" $component | nindent 8 }}
-        {{- with $controller.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      labels: {{- include "zonal.podLabels" (append $component $controller) | nindent 8 }}
       annotations:
-        {{- merge (dict "kubectl.kubernetes.io/default-container" "controller") $controller.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "kubectl.kubernetes.io/default-container" "controller") ($controller.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
-      serviceAccountName: {{ $controller.serviceAccount.name }}
-      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") $controller.nodeSelector | toYaml | nindent 8 }}
-      {{- include "zonal.pick" (list $controller "affinity" "hostNetwork" "priorityClassName" "securityContext" "tolerations") | nindent 6 }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "zonal.pod" (list . $controller) | nindent 6 }}
+      {{- include "zonal.pick" (list $controller "tolerations") | nindent 6 }}
       {{- with $controller.topologySpreadConstraints }}
       topologySpreadConstraints:
-        {{- $selector := dict "labelSelector" (dict "matchLabels" (include "zonal.selector" $component | fromYaml)) }}
         {{- range . }}
-        {{- list (merge (deepCopy .) $selector) | toYaml | nindent 8 }}
+        {{- list (set (deepCopy .) "labelSelector" (dict "matchLabels" (include "zonal.selector" $component | fromYaml))) | toYaml | nindent 8 }}
         {{- end }}
       {{- end }}
       containers:
         - name: controller
-          {{- include "zonal.image" . | nindent 10 }}
+          {{- include "zonal.image" (list . .Values.image) | nindent 10 }}
           args:
             - controller
             - --endpoint=unix:///csi/csi.sock
-            - --health-endpoint=:9808
-            - --logging-format={{ $controller.loggingFormat }}
-            - --v={{ $controller.logLevel }}
+            - --health-endpoint=:{{ $health }}
+            {{ include "zonal.logLevel" (list . $controller) }}
             {{- include "zonal.sharedArgs" . | nindent 12 }}
             {{- range $key, $value := $controller.extraVolumeTags }}
-            - {{ printf "--extra-tags=%s=%s" $key $value | quote }}
+            - {{ printf "--extra-tags=%s=%s" $key (include "zonal.text" $value) | quote }}
             {{- end }}
-            {{- if $controller.enableMetrics }}
-            - --http-endpoint=:3301
+            {{- with $metrics.metrics }}
+            - --http-endpoint=:{{ . }}
             {{- end }}
             {{- with $controller.additionalArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           {{- include "zonal.awsEnv" . | nindent 10 }}
           ports:
-            - {name: health, containerPort: 9808}
-            {{- if $controller.enableMetrics }}
-            - {name: metrics, containerPort: 3301}
+            - {name: health, containerPort: {{ $health }}}
+            {{- with $metrics.metrics }}
+            - {name: metrics, containerPort: {{ . }}}
             {{- end }}
           {{- include "zonal.probes" "health" | nindent 10 }}
           resources: {{- toYaml $controller.resources | nindent 12 }}
@@ -64,20 +65,23 @@ spec:
             {{- with $controller.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
         {{- if .Values.steward.enabled }}
         - name: steward
-          {{- include "zonal.image" . | nindent 10 }}
+          {{- include "zonal.image" (list . .Values.image) | nindent 10 }}
           args:
             - steward
-            - --health-endpoint=:9809
+            - --health-endpoint=:{{ $stewardHealth }}
+            {{- if .Values.debugLogs }}
+            {{ include "zonal.logLevel" (list . $controller) }}
+            {{- end }}
             {{- include "zonal.sharedArgs" . | nindent 12 }}
-            {{- if $controller.enableMetrics }}
-            - --http-endpoint=:3303
+            {{- with get $metrics "steward-metrics" }}
+            - --http-endpoint=:{{ . }}
             {{- end }}
             {{- with .Values.steward.additionalArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           {{- include "zonal.awsEnv" . | nindent 10 }}
           ports:
-            - {name: steward-health, containerPort: 9809}
-            {{- if $controller.enableMetrics }}
-            - {name: steward-metrics, containerPort: 3303}
+            - {name: steward-health, containerPort: {{ $stewardHealth }}}
+            {{- with get $metrics "steward-metrics" }}
+            - {name: steward-metrics, containerPort: {{ . }}}
             {{- end }}
           {{- include "zonal.probes" "steward-health" | nindent 10 }}
           resources: {{- toYaml .Values.steward.resources | nindent 12 }}
@@ -88,9 +92,10 @@ spec:
         {{- end }}
         {{- include "zonal.sidecars" . | nindent 8 }}
       volumes:
-        - {name: socket, emptyDir: {}}
+        - {{ merge (dict "name" "socket") ($controller.socketDirVolume | default (dict "emptyDir" dict)) | toJson }}
         {{- with $controller.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
-{{- if and $controller.podDisruptionBudget.enabled (gt (int $controller.replicaCount) 1) }}
+{{- $budget := $controller.podDisruptionBudget }}
+{{- if and $budget.enabled (gt (int $controller.replicaCount) 1) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -99,8 +104,12 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "zonal.labels" $component | nindent 4 }}
 spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
+  {{- if and $budget.maxUnavailable $budget.minAvailable }}
+  {{- fail "set controller.podDisruptionBudget.maxUnavailable or minAvailable, not both" }}
+  {{- end }}
+  {{ include "zonal.pick" (list $budget "maxUnavailable" "minAvailable") | default "maxUnavailable: 1" }}
+  unhealthyPodEvictionPolicy: {{ $budget.unhealthyPodEvictionPolicy | default "AlwaysAllow" }}
   selector:
     matchLabels: {{- include "zonal.selector" $component | nindent 6 }}
+{{- end }}
 {{- end }}

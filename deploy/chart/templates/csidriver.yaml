@@ -1,3 +1,4 @@
+{{- if not .Values.nodeComponentOnly -}}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
@@ -6,9 +7,13 @@ metadata:
 spec:
   attachRequired: true
   podInfoOnMount: false
+  {{- if not .Values.useOldCSIDriver }}
   fsGroupPolicy: File
-  seLinuxMount: true
-  {{- if semverCompare ">=1.33.0-0" .Capabilities.KubeVersion.Version }}
-  # The attachment limit changes as network interfaces come and go.
-  nodeAllocatableUpdatePeriodSeconds: 10
   {{- end }}
+  seLinuxMount: true
+  {{- $period := toJson .Values.nodeAllocatableUpdatePeriodSeconds }}
+  {{- if and (ne $period "0") (semverCompare ">=1.33.0-0" .Capabilities.KubeVersion.Version) }}
+  # The attachment limit changes as network interfaces come and go.
+  nodeAllocatableUpdatePeriodSeconds: {{ has $period (list "null" "-1") | ternary "10" $period }}
+  {{- end }}
+{{- end }}
