@@ -13,6 +13,11 @@ capability {
   attachment_mode = "file-system"
 }
 
+# Without this block, Nomad refuses to grow the volume while it is in use.
+mount_options {
+  fs_type = "ext4"
+}
+
 parameters {
   type      = "gp3"
   encrypted = "true"

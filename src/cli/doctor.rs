@@ -7,12 +7,14 @@ use serde_json::json;
 
 use super::{
     aws::AwsArgs,
+    orchestrator::{Choice, OrchestratorArgs},
     report::{OutputArgs, Page},
 };
 use crate::{
-    diagnosis::{checkup, has_problem},
+    diagnosis::{Finding, checkup, classes, has_problem},
     ec2::metadata::Metadata,
     model::{Error, tags::Tagging},
+    orchestrator::kubernetes,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
@@ -38,6 +40,9 @@ pub struct DoctorArgs {
     cluster_id: Option<String>,
 
     #[command(flatten)]
+    cluster: OrchestratorArgs,
+
+    #[command(flatten)]
     output: OutputArgs,
 
     #[command(flatten)]
@@ -52,10 +57,18 @@ pub async fn run(args: DoctorArgs) -> anyhow::Result<ExitCode> {
         let ec2 = ec2.map_err(|error| Error::precondition(format!("{error:#}")));
         let tagging = Tagging { cluster_id: args.cluster_id, ..Default::default() };
         findings.extend(checkup::account(ec2, &tagging, identity.as_ref().ok()).await);
+        findings.extend(class_findings(&args.cluster).await.unwrap_or_default());
     }
     if args.role != Role::Controller {
         findings.extend(checkup::tools());
     }
     let print = |page: &mut Page| findings.iter().for_each(|it| page.finding(&format!("{:13}", it.code), it));
     args.output.finish(&json!({ "findings": findings }), print, has_problem(&findings))
+}
+
+/// `None` unless Kubernetes shows its StorageClasses, which the driver itself does not need.
+async fn class_findings(cluster: &OrchestratorArgs) -> Option<Vec<Finding>> {
+    let Choice::Kubernetes = cluster.choice() else { return None };
+    let client = kubernetes::client(cluster.kubeconfig.as_deref()).await.ok()?;
+    Some(classes::findings(&kubernetes::classes::storage_classes(&client).await.ok()?))
 }

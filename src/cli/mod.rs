@@ -4,12 +4,16 @@ mod aws;
 mod controller;
 mod demo;
 mod doctor;
+mod driver_line;
 mod driver_name;
 mod duration;
 mod evacuate;
 mod explain;
+mod iam_policy;
+mod input;
 mod logging;
 mod metadata_sources;
+mod migrate;
 mod moving;
 mod node;
 mod orchestrator;
@@ -32,11 +36,16 @@ mod switch;
 mod target;
 mod volumes;
 
-use std::{ffi::OsString, process::ExitCode};
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-const FOR_OPERATORS: [&str; 6] = ["explain", "volumes", "doctor", "move", "evacuate", "prune"];
+const FOR_OPERATORS: [&str; 8] =
+    ["explain", "volumes", "doctor", "move", "evacuate", "prune", "migrate", "iam-policy"];
 
 /// A CSI driver for Amazon EBS on Kubernetes and Nomad.
 #[derive(Parser, Debug)]
@@ -120,6 +129,16 @@ enum Command {
     ///
     /// A source is deleted only if its copy is alive, and never while it is attached or bound.
     Prune(prune::PruneArgs),
+    /// Say how to switch from aws-ebs-csi-driver, and what would differ
+    ///
+    /// It reads a Kubernetes or Nomad cluster that runs aws-ebs-csi-driver, or that driver's Helm values or Nomad
+    /// jobs. It prints the values or the job changes for zonal-csi, what would behave differently or cost more, what
+    /// is not supported, and the steps there and back.
+    Migrate(migrate::MigrateArgs),
+    /// Print the least IAM policy for the features that you name
+    IamPolicy(iam_policy::IamPolicyArgs),
+    /// Print the script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
     /// Run a simulated region and a driver that uses it, or control a sandbox that is running
     Sandbox(sandbox::SandboxArgs),
     /// Watch the driver work against a simulated region, with no AWS account
@@ -133,6 +152,13 @@ impl Command {
             Self::Move(args) => relocate::run(args).await?,
             Self::Evacuate(args) => return evacuate::run(args).await,
             Self::Prune(args) => return prune::run(args).await,
+            Self::Migrate(args) => return migrate::run(args, Cli::command()).await,
+            Self::IamPolicy(args) => iam_policy::run(args)?,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "zonal-csi", &mut script);
+                io::stdout().write_all(&script)?;
+            }
             Self::Sandbox(args) => sandbox::run(args).await?,
             Self::All { serve, controller, node } => serve::run(serve, Some(controller), Some(node)).await?,
             Self::Controller { serve, controller } => serve::run(serve, Some(controller), None).await?,
@@ -165,7 +191,7 @@ pub fn main() -> ExitCode {
     let cli = if pasting::is_kubectl_plugin() {
         parse_as_plugin(args)
     } else {
-        Cli::parse_from(with_default_mode(args))
+        Cli::parse_from(driver_line::normalized(&Cli::command(), args))
     };
     // The driver mostly waits for I/O, so two threads are enough on any number of cores.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
@@ -189,17 +215,4 @@ fn parse_as_plugin(args: Vec<OsString>) -> Cli {
         it.hide(is_hidden)
     });
     Cli::from_arg_matches(&command.get_matches_from(args)).unwrap_or_else(|error| error.exit())
-}
-
-/// A first argument without a leading dash is the mode; otherwise the mode is `all`.
-fn with_default_mode(mut args: Vec<OsString>) -> Vec<OsString> {
-    let names_no_mode = match args.get(1).map(|first| first.to_string_lossy()).as_deref() {
-        Some("-h" | "--help" | "-V") => false,
-        Some(first) => first.starts_with('-'),
-        None => true,
-    };
-    if names_no_mode {
-        args.insert(args.len().min(1), "all".into());
-    }
-    args
 }

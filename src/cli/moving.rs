@@ -1,7 +1,6 @@
 //! What `move` and `evacuate` share: their flags, and their connection to the orchestrator.
 
 use std::{
-    io::Read,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -13,6 +12,7 @@ use super::{
     aws::AwsArgs,
     driver_name::{DEFAULT_DRIVER_NAME, driver_name},
     duration::duration,
+    input::read_text,
     orchestrator::OrchestratorArgs,
     pasting::Pasting,
 };
@@ -104,13 +104,7 @@ impl MovingArgs {
 }
 
 fn read_spec(path: &Path) -> anyhow::Result<Spec> {
-    let mut text = String::new();
-    if path == "-" {
-        std::io::stdin().read_to_string(&mut text)?;
-    } else {
-        text = std::fs::read_to_string(path)?;
-    }
-    let spec: Spec = text.parse()?;
+    let spec: Spec = read_text(path)?.parse()?;
     anyhow::ensure!(!spec.id.is_empty(), "it has no id");
     Ok(spec)
 }

@@ -26,6 +26,16 @@ impl Pasting<'_> {
         )
     }
 
+    /// Adapts one command that reads the kubeconfig.
+    pub fn prefixed(command: &str, kubeconfig: Option<&Path>) -> String {
+        let variable = kubeconfig.map(|path| format!("KUBECONFIG={} ", shell_word(&path.to_string_lossy())));
+        let command = match command.strip_prefix("zonal-csi ").filter(|_| is_kubectl_plugin()) {
+            Some(rest) => format!("kubectl zonal {rest}"),
+            None => command.to_owned(),
+        };
+        variable.unwrap_or_default() + &command
+    }
+
     pub fn adapt<'f>(&self, findings: impl Iterator<Item = &'f mut Finding>) {
         for command in findings.flat_map(|finding| &mut finding.fixes).filter_map(|fix| fix.command.as_mut())
         {
@@ -36,19 +46,13 @@ impl Pasting<'_> {
     fn adapted(&self, command: &str) -> String {
         let region = shell_word(self.region);
         let program = command.split(' ').find(|word| !word.contains('=')).unwrap_or_default();
-        let mut variables = String::new();
-        if let (Some(path), "kubectl" | "zonal-csi") = (self.kubeconfig, program) {
-            variables += &format!("KUBECONFIG={} ", shell_word(&path.to_string_lossy()));
-        }
-        if program == "zonal-csi" && self.is_region_from_cluster {
-            variables += &format!("AWS_REGION={region} ");
-        }
         match program {
             "aws" => format!("{command} --region {region}"),
-            "zonal-csi" if is_kubectl_plugin() => {
-                variables + &command.replacen("zonal-csi ", "kubectl zonal ", 1)
+            "zonal-csi" if self.is_region_from_cluster => {
+                format!("AWS_REGION={region} {}", Self::prefixed(command, self.kubeconfig))
             }
-            _ => variables + command,
+            "kubectl" | "zonal-csi" => Self::prefixed(command, self.kubeconfig),
+            _ => command.to_owned(),
         }
     }
 }

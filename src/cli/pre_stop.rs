@@ -32,7 +32,7 @@ pub async fn run(args: PreStopArgs) -> anyhow::Result<()> {
     }
     // aws-ebs-csi-driver's manifests pass no flags to the hook, so the hook cannot tell whether the plugin
     // runs under that driver's name.
-    let drivers = [&args.driver_name, "ebs.csi.aws.com"];
+    let drivers = [&args.driver_name, crate::model::INCUMBENT_DRIVER_NAME];
     loop {
         match node.attachments(&drivers).await {
             Ok(0) => break,

@@ -5,7 +5,7 @@ use tonic::{Request, Response, Status};
 use super::{
     controller_request::{self as parse, existing_volume},
     pb::{self, controller_service_capability as capability},
-    reply,
+    preferred_filesystem, reply,
     request::{self, open, required},
 };
 use crate::{
@@ -35,8 +35,12 @@ impl pb::controller_server::Controller for ControllerService {
     ) -> Reply<pb::CreateVolumeResponse> {
         let (message, deadline) = open(request);
         let request = parse::create_volume(&message)?;
+        let mut context = request.parameters.context.to_map();
+        for capability in &message.volume_capabilities {
+            let preferred = preferred_filesystem::of(Some(capability), &message.parameters)?;
+            context.extend(preferred.map(|it| (preferred_filesystem::KEY.to_owned(), it.to_string())));
+        }
         drop(message);
-        let context = request.parameters.context.to_map();
         // Reply with the content source that was requested. For a volume that has been moved, EC2 reports the
         // move's snapshot instead.
         let source = request.source.clone();
@@ -109,7 +113,9 @@ impl pb::controller_server::Controller for ControllerService {
         let id = existing_volume(&request.volume_id);
         let capabilities = parse::capabilities(&request.volume_capabilities)?;
         let is_shared = parse::check_use(&capabilities, &VolumeContext::from_map(&request.volume_context)?)?;
-        VolumeParameters::new(&request.parameters, &request.mutable_parameters)?;
+        Attributes::new(&request.mutable_parameters)?;
+        // Parameters matter only at creation, so one that is not ours is left unconfirmed, and refuses nothing.
+        let are_parameters_ours = VolumeParameters::new(&request.parameters, &Map::new()).is_ok();
         let volume = self.controller.volume(&id?, deadline).await?;
         if is_shared && !volume.multi_attach {
             let message = format!("{} lacks Multi-Attach; use a single-node access mode", volume.id);
@@ -123,7 +129,7 @@ impl pb::controller_server::Controller for ControllerService {
         let confirmed = pb::validate_volume_capabilities_response::Confirmed {
             volume_context: request.volume_context,
             volume_capabilities: if is_mixed { Vec::new() } else { request.volume_capabilities },
-            parameters: request.parameters,
+            parameters: if are_parameters_ours { request.parameters } else { Map::new() },
             mutable_parameters: request.mutable_parameters,
         };
         Ok(Response::new(pb::ValidateVolumeCapabilitiesResponse {

@@ -2,6 +2,7 @@
 
 use super::{
     pb::{self, volume_content_source},
+    preferred_filesystem,
     request::{self, required},
 };
 use crate::{
@@ -14,7 +15,8 @@ use crate::{
 
 pub fn create_volume(request: &pb::CreateVolumeRequest) -> Result<CreateVolume> {
     let name = name(&request.name)?;
-    let capabilities = capabilities(&request.volume_capabilities)?;
+    let capabilities =
+        capabilities(&preferred_filesystem::applied(&request.volume_capabilities, &request.parameters)?)?;
     let parameters = VolumeParameters::new(&request.parameters, &request.mutable_parameters)?;
     let topology = request.accessibility_requirements.clone().unwrap_or_default();
     let segments =

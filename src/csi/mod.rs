@@ -9,6 +9,7 @@ mod identity;
 mod node;
 mod observe;
 pub mod pb;
+mod preferred_filesystem;
 pub mod registration;
 mod reply;
 pub mod request;

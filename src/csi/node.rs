@@ -10,11 +10,13 @@ use tonic::{Request, Response, Status};
 
 use super::{
     pb::{self, node_service_capability::rpc, volume_usage::Unit},
+    preferred_filesystem,
     request::{self, required},
 };
 use crate::{
     model::{
-        CapacityRange, Error, Map, PublishContext, Result, TopologyKeys, VolumeContext, VolumeId, quoted,
+        CapacityRange, Error, FsType, Map, PublishContext, Result, TopologyKeys, VolumeContext, VolumeId,
+        quoted,
     },
     node::{Naming, Node, Usage, Volume, host::Host},
     operations::Operations,
@@ -32,9 +34,9 @@ pub struct NodeService {
 /// A call that changes something. An equal call that arrives while it runs gets the same result.
 #[derive(PartialEq)]
 enum Call {
-    Stage(Volume, Naming),
+    Stage { volume: Volume, naming: Naming, preferred: Option<FsType> },
     Unstage(PathBuf),
-    Publish { volume: Volume, naming: Naming, target: PathBuf, read_only: bool },
+    Publish { volume: Volume, naming: Naming, preferred: Option<FsType>, target: PathBuf, read_only: bool },
     Unpublish(PathBuf),
     Expand(PathBuf, CapacityRange),
 }
@@ -43,10 +45,12 @@ impl Call {
     /// Returns the new size for an expansion, and `None` for the other calls.
     fn perform(&self, node: &Node, id: &VolumeId) -> Result<Option<u64>> {
         match self {
-            Self::Stage(volume, naming) => node.stage(volume, *naming)?,
+            Self::Stage { volume, naming, preferred } => {
+                node.stage(&node.preferring(*preferred, volume, *naming)?, *naming)?
+            }
             Self::Unstage(path) => node.unstage(id, path)?,
-            Self::Publish { volume, naming, target, read_only } => {
-                node.publish(volume, *naming, target, *read_only)?
+            Self::Publish { volume, naming, preferred, target, read_only } => {
+                node.publish(&node.preferring(*preferred, volume, *naming)?, *naming, target, *read_only)?
             }
             Self::Unpublish(target) => node.unpublish(id, target)?,
             Self::Expand(path, range) => return node.expand(id, path, *range).map(Some),
@@ -147,7 +151,8 @@ impl pb::node_server::Node for NodeService {
         let contexts = [&asked.publish_context, &asked.volume_context];
         let volume = volume(&asked.volume_id, asked.volume_capability.as_ref(), contexts, staging_path)?;
         let naming = self.naming(&volume.id).await;
-        self.run(volume.id.clone(), Call::Stage(volume, naming), deadline).await?;
+        let preferred = preferred_filesystem::of(asked.volume_capability.as_ref(), &asked.volume_context)?;
+        self.run(volume.id.clone(), Call::Stage { volume, naming, preferred }, deadline).await?;
         Ok(Response::new(pb::NodeStageVolumeResponse {}))
     }
 
@@ -178,7 +183,9 @@ impl pb::node_server::Node for NodeService {
         let contexts = [&asked.publish_context, &asked.volume_context];
         let volume = volume(&asked.volume_id, asked.volume_capability.as_ref(), contexts, staging_path)?;
         let (id, naming) = (volume.id.clone(), self.naming(&volume.id).await);
-        self.run(id, Call::Publish { volume, naming, target, read_only: asked.readonly }, deadline).await?;
+        let preferred = preferred_filesystem::of(asked.volume_capability.as_ref(), &asked.volume_context)?;
+        let call = Call::Publish { volume, naming, preferred, target, read_only: asked.readonly };
+        self.run(id, call, deadline).await?;
         Ok(Response::new(pb::NodePublishVolumeResponse {}))
     }
 

@@ -79,6 +79,8 @@ impl Drop for Call {
         metrics().rpc_finished(method, outcome, elapsed);
         let duration_ms = u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX);
         self.span.in_scope(|| match outcome {
+            // A kubelet may ask this every 10 s.
+            Code::Ok if method == "NodeGetInfo" => tracing::event!(Level::DEBUG, ?outcome, duration_ms),
             Code::Ok => tracing::event!(Level::INFO, ?outcome, duration_ms),
             _ => tracing::event!(Level::WARN, ?outcome, duration_ms, error = status.message()),
         });

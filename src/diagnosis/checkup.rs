@@ -120,7 +120,7 @@ fn permissions(answers: Vec<(&'static str, Permission)>) -> Vec<Finding> {
     let (mut allowed, mut denied, mut untested) =
         (0, BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
     for (action, answer) in answers {
-        let only_for = Action::named(action).and_then(|action| action.needed_for);
+        let only_for = Action::named(action).and_then(Action::needed_for);
         match answer {
             Permission::Allowed => allowed += 1,
             Permission::Denied => denied.entry(only_for).or_default().push(format!("ec2:{action}")),
@@ -139,7 +139,8 @@ fn permissions(answers: Vec<(&'static str, Permission)>) -> Vec<Finding> {
     let untested = untested.into_iter().map(|(why, actions)| {
         Finding::warning("permissions", format!("Not tested, as {why}: {}.", listed(actions)))
     });
-    let allowed =
-        (allowed > 0).then(|| Finding::ok("permissions", format!("{allowed} calls pass a dry run.")));
+    let allowed = (allowed > 0).then(|| {
+        Finding::ok("permissions", format!("{allowed} calls pass a dry run, which tests no KMS key."))
+    });
     allowed.into_iter().chain(denied).chain(untested).collect()
 }

@@ -3,8 +3,10 @@
 
 mod advice;
 pub mod checkup;
+pub(crate) mod classes;
 pub mod explanation;
 pub mod inventory;
+pub(crate) mod migration;
 mod rules;
 pub(crate) mod troubles;
 pub(crate) mod workloads;

@@ -1,5 +1,6 @@
 //! Every EC2 action that the driver calls: its rate limit, its retry rule, and the feature that needs it.
 
+use Feature::*;
 use Rate::{Read, Write};
 use Retry::{Always, IfThrottled};
 
@@ -9,8 +10,43 @@ pub(crate) struct Action {
     pub name: &'static str,
     pub(super) rate: Rate,
     pub(super) retry: Retry,
-    /// The feature that is lost if IAM denies the action. `None` if the driver cannot work without it.
-    pub needed_for: Option<&'static str>,
+    /// The features that are lost if IAM denies the action. There are none if the driver cannot work without it.
+    pub(super) features: &'static [Feature],
+}
+
+macro_rules! features {
+    ($($variant:ident = $name:literal, $meaning:literal;)*) => {
+        /// What the driver can do without.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(crate) enum Feature { $($variant),* }
+
+        impl Feature {
+            pub const ALL: [Self; [$($name),*].len()] = [$($variant),*];
+
+            /// As `zonal-csi iam-policy` takes it.
+            pub fn name(self) -> &'static str {
+                match self { $($variant => $name),* }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self { $($variant => $meaning),* }
+            }
+        }
+    };
+}
+
+features! {
+    Resizing = "resizing", "resizing";
+    Snapshots = "snapshots", "snapshots";
+    GroupSnapshots = "group-snapshots", "group snapshots";
+    FastRestore = "fast-restore", "fast snapshot restore";
+    SnapshotLocks = "snapshot-locks", "snapshot locks";
+    Clones = "clones", "clones";
+    Moves = "moves", "moves";
+    Tags = "tags", "changes of tags";
+    Health = "health", "volume health";
+    EbsCards = "ebs-cards", "spreading volumes over EBS cards";
+    MultiAz = "multi-az", "Multi-AZ volumes";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,36 +71,36 @@ const TAGS: Rate = Write { burst: 98.0, per_second: 10.0 };
 const OTHER_WRITES: Rate = Write { burst: 49.0, per_second: 5.0 };
 
 macro_rules! actions {
-    ($($constant:ident = $name:literal, $rate:ident, $retry:ident, $needed_for:expr;)*) => {
+    ($($constant:ident = $name:literal, $rate:ident, $retry:ident, [$($feature:ident),*];)*) => {
         $(pub(super) const $constant: Action =
-            Action { name: $name, rate: $rate, retry: $retry, needed_for: $needed_for };)*
+            Action { name: $name, rate: $rate, retry: $retry, features: &[$($feature),*] };)*
 
         const ALL: &[Action] = &[$($constant),*];
     };
 }
 
 actions! {
-    ATTACH_VOLUME = "AttachVolume", OTHER_WRITES, IfThrottled, None;
-    COPY_VOLUMES = "CopyVolumes", OTHER_WRITES, Always, Some("clones");
-    CREATE_SNAPSHOT = "CreateSnapshot", CREATES_AND_DELETES, IfThrottled, Some("snapshots and moves");
-    CREATE_SNAPSHOTS = "CreateSnapshots", CREATES_AND_DELETES, IfThrottled, Some("group snapshots");
-    CREATE_TAGS = "CreateTags", TAGS, Always, Some("moves and changes of tags");
-    CREATE_VOLUME = "CreateVolume", CREATES_AND_DELETES, Always, None;
-    DELETE_SNAPSHOT = "DeleteSnapshot", CREATES_AND_DELETES, Always, Some("snapshots and moves");
-    DELETE_TAGS = "DeleteTags", TAGS, Always, Some("moves and changes of tags");
-    DELETE_VOLUME = "DeleteVolume", CREATES_AND_DELETES, Always, None;
-    DESCRIBE_ZONES = "DescribeAvailabilityZones", Read, Always, None;
-    DESCRIBE_INSTANCES = "DescribeInstances", Read, Always, None;
-    DESCRIBE_INSTANCE_TYPES = "DescribeInstanceTypes", Read, Always, Some("spreading volumes over EBS cards");
-    DESCRIBE_SNAPSHOTS = "DescribeSnapshots", Read, Always, Some("snapshots and moves");
-    DESCRIBE_VOLUMES = "DescribeVolumes", Read, Always, None;
-    DESCRIBE_MODIFICATIONS = "DescribeVolumesModifications", Read, Always, Some("resizing");
-    DESCRIBE_VOLUME_STATUS = "DescribeVolumeStatus", Read, Always, Some("volume health");
-    DETACH_VOLUME = "DetachVolume", OTHER_WRITES, IfThrottled, None;
-    ENABLE_FAST_RESTORES = "EnableFastSnapshotRestores", OTHER_WRITES, Always, Some("fast snapshot restore");
-    FAILOVER_VOLUMES = "FailoverVolumes", OTHER_WRITES, IfThrottled, Some("Multi-AZ volumes");
-    LOCK_SNAPSHOT = "LockSnapshot", OTHER_WRITES, Always, Some("snapshot locks");
-    MODIFY_VOLUME = "ModifyVolume", OTHER_WRITES, IfThrottled, Some("resizing");
+    ATTACH_VOLUME = "AttachVolume", OTHER_WRITES, IfThrottled, [];
+    COPY_VOLUMES = "CopyVolumes", OTHER_WRITES, Always, [Clones];
+    CREATE_SNAPSHOT = "CreateSnapshot", CREATES_AND_DELETES, IfThrottled, [Snapshots, Moves];
+    CREATE_SNAPSHOTS = "CreateSnapshots", CREATES_AND_DELETES, IfThrottled, [GroupSnapshots];
+    CREATE_TAGS = "CreateTags", TAGS, Always, [Moves, Tags];
+    CREATE_VOLUME = "CreateVolume", CREATES_AND_DELETES, Always, [];
+    DELETE_SNAPSHOT = "DeleteSnapshot", CREATES_AND_DELETES, Always, [Snapshots, Moves];
+    DELETE_TAGS = "DeleteTags", TAGS, Always, [Moves, Tags];
+    DELETE_VOLUME = "DeleteVolume", CREATES_AND_DELETES, Always, [];
+    DESCRIBE_ZONES = "DescribeAvailabilityZones", Read, Always, [];
+    DESCRIBE_INSTANCES = "DescribeInstances", Read, Always, [];
+    DESCRIBE_INSTANCE_TYPES = "DescribeInstanceTypes", Read, Always, [EbsCards];
+    DESCRIBE_SNAPSHOTS = "DescribeSnapshots", Read, Always, [Snapshots, Moves];
+    DESCRIBE_VOLUMES = "DescribeVolumes", Read, Always, [];
+    DESCRIBE_MODIFICATIONS = "DescribeVolumesModifications", Read, Always, [Resizing];
+    DESCRIBE_VOLUME_STATUS = "DescribeVolumeStatus", Read, Always, [Health];
+    DETACH_VOLUME = "DetachVolume", OTHER_WRITES, IfThrottled, [];
+    ENABLE_FAST_RESTORES = "EnableFastSnapshotRestores", OTHER_WRITES, Always, [FastRestore];
+    FAILOVER_VOLUMES = "FailoverVolumes", OTHER_WRITES, IfThrottled, [MultiAz];
+    LOCK_SNAPSHOT = "LockSnapshot", OTHER_WRITES, Always, [SnapshotLocks];
+    MODIFY_VOLUME = "ModifyVolume", OTHER_WRITES, IfThrottled, [Resizing];
 }
 
 /// What the caller must be allowed on the KMS key of an encrypted volume.
@@ -74,6 +110,21 @@ pub(crate) const KEY_PERMISSIONS: &str =
 impl Action {
     pub fn named(name: &str) -> Option<&'static Self> {
         ALL.iter().find(|action| action.name == name)
+    }
+
+    /// Says which features need it. `None` if the driver cannot work without it.
+    pub fn needed_for(&self) -> Option<String> {
+        let meanings: Vec<_> = self.features.iter().map(|feature| feature.meaning()).collect();
+        (!meanings.is_empty()).then(|| meanings.join(" and "))
+    }
+
+    /// Whether a driver that has just these features needs it.
+    pub(super) fn serves(&self, features: &[Feature]) -> bool {
+        let builds_on_snapshots = |feature| matches!(feature, GroupSnapshots | FastRestore | SnapshotLocks);
+        let needs = |own: &Feature| {
+            features.iter().any(|it| it == own || (*own == Snapshots && builds_on_snapshots(*it)))
+        };
+        self.features.is_empty() || self.features.iter().any(needs)
     }
 }
 
@@ -100,10 +151,10 @@ mod tests {
         let rows = include_str!("../../docs/iam.md").lines().filter_map(|line| line.strip_prefix("| `ec2:"));
         let cells = rows.map(|row| row.split('|').map(|cell| cell.trim_matches([' ', '`'])));
         let documented: BTreeSet<_> =
-            cells.map(|mut row| (row.next().unwrap(), row.next().unwrap())).collect();
+            cells.map(|mut row| (row.next().unwrap(), row.next().unwrap().to_owned())).collect();
         assert_eq!(
             documented,
-            ALL.iter().map(|action| (action.name, action.needed_for.unwrap_or("always"))).collect()
+            ALL.iter().map(|action| (action.name, action.needed_for().unwrap_or("always".into()))).collect()
         );
     }
 }

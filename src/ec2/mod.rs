@@ -20,6 +20,7 @@ mod listing;
 pub mod metadata;
 mod pacer;
 mod permissions;
+mod policy;
 mod poll;
 mod probes;
 mod reads;
@@ -34,7 +35,7 @@ mod watcher;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-pub(crate) use actions::{Action, KEY_PERMISSIONS};
+pub(crate) use actions::{Action, Feature, KEY_PERMISSIONS};
 use aws_config::SdkConfig;
 pub use config::load_config;
 pub(crate) use evidence::Evidence;
@@ -43,6 +44,7 @@ pub use failure::{Class, Failure};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 pub use permissions::{Permission, Subjects};
+pub(crate) use policy::Policy;
 pub use poll::Poll;
 pub(crate) use probes::Described;
 pub use reads::Reading;

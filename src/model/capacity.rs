@@ -29,6 +29,11 @@ impl CapacityRange {
         self.required.is_none_or(|required| size >= required) && self.limit.is_none_or(|limit| size <= limit)
     }
 
+    fn is_one_decimal_size(&self) -> bool {
+        let is_decimal = |bytes: u64| bytes.is_multiple_of(1_000_000_000) && !bytes.is_multiple_of(GIB);
+        self.required == self.limit && self.limit.is_some_and(is_decimal)
+    }
+
     /// Returns the smallest size in this range that is from `least` to `most` GiB. If the range has no lower
     /// end, it returns the default size, or as near to it as the limit allows.
     pub fn choose_gib(&self, least: u32, most: u32) -> Result<u32> {
@@ -38,6 +43,9 @@ impl CapacityRange {
         };
         match u32::try_from(wanted.max(least.into())) {
             Ok(gib) if gib <= most && self.admits(gib) => Ok(gib),
+            _ if self.is_one_decimal_size() => Err(Error::out_of_range(format!(
+                "EBS sells whole GiB, and none is {self}; write the size in GiB, as in 10GiB and not 10G"
+            ))),
             _ => Err(Error::out_of_range(format!(
                 "no whole number of GiB from {least} to {most} is {self}; ask for a size in that span"
             ))),

@@ -36,3 +36,5 @@ pub use volume_type::{Iops, VolumeType};
 pub(crate) const NUDGE_VOLUME: &str = "zonal-csi-nudge";
 
 pub(crate) const DEFAULT_DRIVER_NAME: &str = "zonal.ebs.csi";
+/// The name of aws-ebs-csi-driver, under which this driver takes over its volumes.
+pub(crate) const INCUMBENT_DRIVER_NAME: &str = "ebs.csi.aws.com";

@@ -5,7 +5,8 @@ use super::{Error, Result, quoted};
 pub fn boolean(key: &str, value: &str) -> Result<bool> {
     match value.trim().to_ascii_lowercase().as_str() {
         "true" => Ok(true),
-        "false" | "" => Ok(false),
+        // "yes" and "1" stay refused: aws-ebs-csi-driver takes them as false, so either reading would surprise.
+        "false" | "no" | "off" | "0" | "" => Ok(false),
         _ => Err(Error::invalid(format!("{key} must be \"true\" or \"false\", not {}", quoted(value)))),
     }
 }

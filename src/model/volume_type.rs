@@ -74,13 +74,13 @@ impl VolumeType {
     /// The IOPS to ask EC2 for. Too many are cut to the type's limit. Too few are raised only where
     /// that is free or `may_raise` allows it.
     pub fn fit_iops(&self, asked: Iops, size_gib: u32, may_raise: bool) -> Result<Option<u32>> {
-        let (wanted, is_derived) = match asked {
-            Iops::Exactly(iops) => (iops, false),
+        let wanted = match asked {
+            Iops::Exactly(iops) => iops,
             Iops::PerGib(_) if !self.takes_iops() => return Ok(None),
-            Iops::PerGib(ratio) => (ratio.saturating_mul(size_gib), true),
+            Iops::PerGib(ratio) => ratio.saturating_mul(size_gib),
         };
         let Some(limits) = self.iops_limits() else { return Ok(Some(wanted)) };
-        if wanted < limits.least && !may_raise && (self.requires_iops() || !is_derived) {
+        if wanted < limits.least && !may_raise && self.requires_iops() {
             return Err(Error::invalid(format!(
                 "{wanted} IOPS is below the {} that {self} needs; ask for more, or set \
                  allowAutoIOPSPerGBIncrease: \"true\"",

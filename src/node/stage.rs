@@ -23,6 +23,24 @@ impl Node {
         Ok(())
     }
 
+    /// Returns the volume with the filesystem that its `fsType` parameter asks for. A volume that has ext keeps it,
+    /// because aws-ebs-csi-driver and zonal-csi 0.1.0 ignored that parameter.
+    pub(crate) fn preferring(
+        &self,
+        preferred: Option<FsType>,
+        volume: &Volume,
+        naming: Naming,
+    ) -> Result<Volume> {
+        let mut chosen = volume.clone();
+        if let Some(preferred) = preferred
+            && let Access::Mount { fs_type, .. } = &mut chosen.capability.access
+            && !filesystem::has_ext(&Disk::open(&self.devices.find(volume, naming)?)?)?
+        {
+            *fs_type = preferred;
+        }
+        Ok(chosen)
+    }
+
     pub fn unstage(&self, volume: &VolumeId, path: &Path) -> Result<()> {
         let (point, table) = (mount::resolve(path), Table::read()?);
         // Refuse while the volume is still published. The unmount would succeed, and the orchestrator would
@@ -183,9 +201,15 @@ fn require_same(mount: &Mount, device: &Device, fs_type: FsType, options: &Optio
         format!("another device's {}", mount.fs_type)
     } else if !content::satisfies(&mount.fs_type, fs_type) {
         format!("this volume as {}, not {fs_type}", mount.fs_type)
-    } else if let Some(option) = options.differs_from(mount) {
+    } else if let Some(option) = options.conflict_with(mount) {
         format!("this volume with another setting of {option}")
     } else {
+        if let Some(option) = options.differs_from(mount) {
+            tracing::warn!(
+                option,
+                "the volume is staged with another setting, until it is next mounted afresh"
+            );
+        }
         return Ok(());
     };
     Err(Error::already_exists(format!(

@@ -96,9 +96,72 @@ fn every_action_of_our_policy_works_under_it() {
     }
 }
 
+/// What `zonal-csi iam-policy` prints.
+fn printed_policy(args: &[&str]) -> Result<String, String> {
+    let output = Cloud::new().binary().arg("iam-policy").args(args).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    if output.status.success() { Ok(text) } else { Err(text) }
+}
+
 #[test]
-fn a_volume_can_be_moved_under_our_policy() {
-    let (cloud, driver, _) = under(Policy::from_json(OUR_POLICY).unwrap());
+fn each_feature_works_under_its_own_least_policy_and_not_under_that_for_no_feature() {
+    type Use<'a> = &'a (dyn Fn(&Client, &str, &str) -> Reply<()> + Sync);
+    let restore = |driver: &Client, id: &str, parameters: Pairs| {
+        let snapshot = driver.snapshot("s", id, parameters)?.snapshot_id;
+        retrying(|| driver.create(volume("restored").restoring(&snapshot)))?;
+        driver.delete_snapshot(&snapshot)
+    };
+    let features: [(&str, Use); 8] = [
+        ("resizing", &|driver, id, _| driver.expand(id, 20).and(driver.modify(id, &[("throughput", "200")]))),
+        ("snapshots", &|driver, id, _| restore(driver, id, &[])),
+        ("fast-restore", &|driver, id, _| {
+            restore(driver, id, &[("fastSnapshotRestoreAvailabilityZones", B)])
+        }),
+        ("snapshot-locks", &|driver, id, _| {
+            driver.snapshot("s", id, &[("lockMode", "governance"), ("lockDuration", "1")]).map(drop)
+        }),
+        ("group-snapshots", &|driver, id, _| driver.delete_group(&driver.group("g", &[id])?)),
+        ("clones", &|driver, id, _| driver.create(volume("cloned").cloning(id)).map(drop)),
+        ("tags", &|driver, id, _| {
+            driver.modify(id, &[("tagSpecification_1", "b=2"), ("tagDeletion_1", "a")])
+        }),
+        ("multi-az", &|driver, _, node| {
+            driver
+                .publish(&driver.made(volume("two").zones(&[B, A]).with(&[("multiAZ", "true")])), node)
+                .map(drop)
+        }),
+    ];
+    in_parallel(features, |(feature, use_it)| {
+        for named in [&[][..], &[feature]] {
+            let (_cloud, driver, node) = under(Policy::from_json(&printed_policy(named).unwrap()).unwrap());
+            let id = driver.made(volume("v").gib(10).with(&[("tagSpecification_1", "a=1")]));
+            driver.publish(&id, &node).unwrap();
+            let outcome =
+                use_it(&driver, &id, &node).map_err(|it| it.message().contains("UnauthorizedOperation"));
+            assert_eq!(outcome, if named.is_empty() { Err(true) } else { Ok(()) }, "{feature}");
+            driver.unpublish(&id, &node).unwrap();
+            driver.delete(&id).unwrap();
+        }
+    });
+}
+
+#[test]
+fn the_policy_for_all_features_is_the_shipped_one_and_a_key_is_named_by_its_own_arn() {
+    let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+    assert_eq!(json(&printed_policy(&["all"]).unwrap()), json(OUR_POLICY));
+    assert_eq!(printed_policy(&["Moves,tags"]), printed_policy(&["tags", "moves"]));
+    assert_has(&printed_policy(&["snapshot"]).unwrap_err(), &["snapshots"]);
+    let key = "arn:aws:kms:us-east-1:111122223333:key/abc";
+    assert_has(&printed_policy(&["--kms-key", key]).unwrap(), &[key, "kms:ReEncrypt*", "kms:CreateGrant"]);
+    assert_has(
+        &printed_policy(&["--kms-key", &key.replace("key/", "alias/")]).unwrap_err(),
+        &["not an alias"],
+    );
+}
+
+#[test]
+fn a_volume_can_be_moved_under_the_least_policy_for_moves() {
+    let (cloud, driver, _) = under(Policy::from_json(&printed_policy(&["moves"]).unwrap()).unwrap());
     let source = driver.made(volume("v")).parse().unwrap();
     let copies = cloud.runtime.block_on(async {
         let options =

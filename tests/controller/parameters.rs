@@ -1,6 +1,9 @@
 //! A StorageClass's parameters, as the incumbent takes them and as people type them.
 
-use pb::volume_capability::{AccessType, MountVolume};
+use pb::{
+    controller_client::ControllerClient,
+    volume_capability::{AccessType, MountVolume},
+};
 
 use crate::rig::*;
 
@@ -17,7 +20,7 @@ fn type_iops_and_throughput_reach_ec2_fitted_to_the_types_range() {
     let cloud = Cloud::new();
     let driver = cloud.controller();
     let raise = ("allowAutoIOPSPerGBIncrease", "true");
-    let cases: [(i64, Pairs, Performance); 13] = [
+    let cases: [(i64, Pairs, Performance); 14] = [
         (10, &[], ("gp3", Some(3000), Some(125))),
         (
             10,
@@ -38,6 +41,7 @@ fn type_iops_and_throughput_reach_ec2_fitted_to_the_types_range() {
         (2000, &[("type", "io1"), ("iopsPerGB", "50")], ("io1", Some(64_000), None)),
         (1000, &[("type", "io2"), ("iopsPerGB", "2147483647")], ("io2", Some(256_000), None)),
         (10, &[("type", "io1"), ("iopsPerGB", "2"), raise], ("io1", Some(100), None)),
+        (10, &[("iops", "1500")], ("gp3", Some(3000), Some(125))),
         (10, &[("iops", "100"), raise], ("gp3", Some(3000), Some(125))),
     ];
     in_parallel(cases.into_iter().enumerate(), |(number, (gib, class, expected))| {
@@ -69,7 +73,9 @@ fn encryption_follows_any_spelling_of_true_and_any_key() {
     for (number, value) in ["true", "True", "TRUE", " true ", "true\r\n"].into_iter().enumerate() {
         assert!(key_of(&format!("yes{number}"), &[("Encrypted", value)]).is_some(), "{value:?}");
     }
-    assert_eq!(key_of("no", &[("encrypted", "False")]), None);
+    for value in ["False", "no", "0", "Off"] {
+        assert_eq!(key_of(value, &[("encrypted", value)]), None);
+    }
     assert_eq!(key_of("keyed", &[("kmskeyid", &format!(" {arn} "))]).as_deref(), Some(arn));
     assert_eq!(key_of("both", &[("kmsKeyId", arn), ("encrypted", "false")]).as_deref(), Some(arn));
 }
@@ -78,12 +84,14 @@ fn encryption_follows_any_spelling_of_true_and_any_key() {
 fn what_is_mistyped_or_ambiguous_is_refused_with_the_fix() {
     let cloud = Cloud::new();
     let driver = cloud.controller();
-    let classes: [(Pairs, &[&str]); 18] = [
+    let classes: [(Pairs, &[&str]); 20] = [
         (&[("encrypted", "ture")], &["encrypted", "ture"]),
         (&[("encrypted", "yes")], &["encrypted", "\"true\""]),
         (&[("encrypted", "ture"), ("kmsKeyId", "key")], &["ture"]),
         (&[("encrypted", "true"), ("Encrypted", "false")], &["encrypted", "twice"]),
         (&[("encypted", "true")], &["encypted", "encrypted"]),
+        (&[("zone", A)], &["topology_request", "allowedTopologies"]),
+        (&[("availability_zones", A)], &["topology_request"]),
         (&[("kms_key_id", "key")], &["kmsKeyId"]),
         (&[("iops-per-gb", "5")], &["iopsPerGB"]),
         (&[("tagSpec_1", "a=b")], &["tagSpecification"]),
@@ -164,4 +172,37 @@ fn mutable_parameters_override_the_storage_class_at_creation() {
         ("gp3", Some(6000), Some(300))
     );
     assert_eq!(made.tag("tier"), Some("fast"));
+}
+
+#[test]
+fn the_filesystem_parameter_reaches_the_node_only_if_the_capability_names_none() {
+    let cloud = Cloud::new();
+    let driver = cloud.controller();
+    let request = |own: &str| volume(&format!("v{own}")).used_as(filesystem(own));
+    let context = |own| driver.create(request(own).with(&[("fsType", "XFS")])).unwrap().volume_context;
+    assert_eq!((context(""), context("ext4")), (map(&[("fstype", "xfs")]), map(&[])));
+    let for_ext = request("").with(&[("fsType", "xfs"), ("bytesPerInode", "8192")]);
+    assert_fails(driver.create(for_ext), Code::InvalidArgument, &["xfs"]);
+}
+
+#[test]
+fn an_attributes_class_with_too_few_iops_gives_gp3_its_free_minimum() {
+    let cloud = Cloud::new();
+    let driver = cloud.controller();
+    let id = driver.made(volume("v").gib(10).with(&[("iops", "4000")]));
+    driver.modify(&id, &[("iops", "1500")]).unwrap();
+    assert_eq!(cloud.only_volume().settings.iops, Some(3000));
+}
+
+#[test]
+fn a_volume_is_registered_whatever_its_parameters_are() {
+    let cloud = Cloud::new();
+    let request = pb::ValidateVolumeCapabilitiesRequest {
+        volume_id: cloud.old_volume(A),
+        volume_capabilities: vec![mount(Mode::SingleNodeReaderOnly), block(Mode::SingleNodeWriter)],
+        parameters: map(&[("skuname", "Premium_LRS")]),
+        ..Default::default()
+    };
+    let reply = cloud.controller().call(ControllerClient::validate_volume_capabilities, request).unwrap();
+    assert_eq!(reply.confirmed.unwrap().parameters, map(&[]));
 }

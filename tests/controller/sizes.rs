@@ -26,6 +26,8 @@ fn sizes_round_up_to_gib_within_the_range() {
 fn a_range_that_no_volume_fits_is_refused_and_nothing_is_created() {
     let cloud = Cloud::new();
     let driver = cloud.controller();
+    let decimal = volume("v").bytes(10_000_000_000, 10_000_000_000);
+    assert_fails(driver.create(decimal), Code::OutOfRange, &["10GiB"]);
     for (required, limit) in [(GIB + 1, 2 * GIB - 1), (0, GIB - 1), (3 * GIB, 2 * GIB), (i64::MAX, 0)] {
         assert_fails(driver.create(volume("v").bytes(required, limit)), Code::OutOfRange, &["GiB"]);
     }

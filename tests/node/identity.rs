@@ -119,6 +119,20 @@ fn a_silent_metadata_service_falls_back_to_the_node_object_until_it_recovers() {
 }
 
 #[test]
+fn a_metadata_service_that_keeps_failing_is_reported_once_and_then_left_alone_for_a_while() {
+    let machine = Machine::new();
+    let (imds, kubernetes) = (Imds::start(&machine, "m5d.large"), Kubernetes::start(&machine));
+    imds.instance.lock().refuses_tokens = true;
+    let plugin = machine.plugin_with(&[&kubernetes.flag], &[imds.variable(), NODE_NAME]);
+    let (before, log) = (limit(&plugin), plugin.log());
+    assert_eq!([(); 3].map(|()| limit(&plugin)), [before; 3]);
+    imds.instance.lock().refuses_tokens = false;
+    imds.instance.lock().network_interfaces = 4;
+    assert_eq!(limit(&plugin), before);
+    assert!(log.contains("403") && !plugin.log()[log.len()..].contains("NodeGetInfo"), "{}", plugin.log());
+}
+
+#[test]
 fn without_a_token_version_1_is_used_unless_the_environment_forbids_it() {
     let machine = Machine::new();
     let imds = Imds::start(&machine, "m5.large");

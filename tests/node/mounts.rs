@@ -51,6 +51,78 @@ fn mount_flags_pass_through_and_their_values_stay_out_of_logs() {
 }
 
 #[test]
+fn the_options_that_only_the_mount_command_knows_restrict_as_they_do_there() {
+    let machine = Machine::new();
+    let plugin = machine.plugin();
+    for (list, restrictions) in [
+        ("user,comment=db,shared", &["nosuid", "nodev", "noexec"][..]),
+        ("users,exec,rshared,slave", &["nosuid", "nodev"]),
+        ("owner,private", &["nosuid", "nodev"]),
+        ("group,dev", &["nosuid"]),
+    ] {
+        let mut volume = machine.volume("ext4");
+        volume.flags = vec![list.into()];
+        plugin.set_up(&volume);
+        let mount = &machine.mounts_at(&volume.target)[0];
+        for flag in ["nosuid", "nodev", "noexec"] {
+            assert_eq!(has(mount, &[flag]), restrictions.contains(&flag), "{list}: {mount:?}");
+        }
+    }
+}
+
+#[test]
+fn an_option_that_is_added_while_a_volume_is_staged_strands_no_workload() {
+    let machine = Machine::new();
+    let (plugin, mut volume) = (machine.plugin(), machine.volume("ext4"));
+    volume.flags = vec!["discard".into()];
+    plugin.set_up(&volume);
+    volume.flags = vec!["noatime,nodiscard".into()];
+    plugin.set_up(&volume);
+    assert!(plugin.log().contains("staged with another setting"));
+
+    plugin.unpublish(&volume).unwrap();
+    volume.flags = vec!["noatime,noexec".into()];
+    plugin.set_up(&volume);
+    assert!(has(&machine.mounts_at(&volume.target)[0], &["noatime", "noexec"]));
+}
+
+#[test]
+fn the_filesystem_parameter_decides_for_a_blank_volume_and_not_for_one_that_has_ext4() {
+    let machine = Machine::new();
+    let plugin = machine.plugin();
+    let [mut blank, mut used] = ["xfs", "ext4"].map(|fs_type| machine.volume(fs_type));
+    used.format_with_data();
+    for volume in [&mut blank, &mut used] {
+        volume.fs_type = "";
+        volume.volume_context.insert("fstype".into(), "xfs".into());
+        plugin.set_up(volume);
+        plugin.set_up(volume);
+    }
+    assert_eq!([blank.blkid("TYPE"), used.blkid("TYPE")], ["xfs", "ext4"]);
+    assert!(used.has_data(&used.target));
+}
+
+/// With millions of files, that would hold a pod up for many minutes.
+#[test]
+fn no_call_walks_the_files_of_a_volume() {
+    let machine = Machine::new();
+    let (plugin, mut volume) = (machine.plugin(), machine.volume("ext4"));
+    volume.flags = vec!["strictatime".into()];
+    plugin.set_up(&volume);
+    let (folder, long_ago) = (volume.target.join("files"), std::time::UNIX_EPOCH);
+    fs::create_dir(&folder).unwrap();
+    fs::File::open(&folder).unwrap().set_times(fs::FileTimes::new().set_accessed(long_ago)).unwrap();
+    let was_listed = || fs::metadata(&folder).unwrap().accessed().unwrap() != long_ago;
+
+    plugin.tear_down(&volume);
+    plugin.set_up(&volume);
+    plugin.stats(&volume).unwrap();
+    plugin.expand(&volume, volume.size()).unwrap();
+    assert!(!was_listed());
+    assert_eq!((fs::read_dir(&folder).unwrap().count(), was_listed()), (0, true));
+}
+
+#[test]
 fn a_repeat_that_asks_for_something_else_is_already_exists() {
     let machine = Machine::new();
     let (plugin, mut volume, mut other) = (machine.plugin(), machine.volume("ext4"), machine.volume("ext4"));
@@ -60,10 +132,10 @@ fn a_repeat_that_asks_for_something_else_is_already_exists() {
 
     volume.readonly = true;
     assert_fails(plugin.publish(&volume), Code::AlreadyExists, &["ro"]);
-    for flag in ["ro", "noexec", "nodiscard"] {
-        volume.flags = vec![flag.into()];
-        assert_fails(plugin.stage(&volume), Code::AlreadyExists, &[flag]);
-    }
+    (volume.readonly, volume.flags) = (false, vec!["noexec".into()]);
+    assert_fails(plugin.publish(&volume), Code::AlreadyExists, &["noexec"]);
+    volume.flags = vec!["ro".into()];
+    assert_fails(plugin.stage(&volume), Code::AlreadyExists, &["ro"]);
     volume.fs_type = "xfs";
     assert_fails(plugin.stage(&volume), Code::AlreadyExists, &["ext4", "xfs"]);
     other.target = volume.target.clone();

@@ -158,3 +158,12 @@ fn a_tcp_endpoint_pauses_when_descriptors_run_out() {
         vec![TcpStream::connect(address).unwrap().into()]
     });
 }
+
+#[test]
+fn a_machine_with_many_cores_gets_no_more_threads() {
+    let machine = Machine::new();
+    // Tokio takes this in place of the number of cores.
+    let plugin = machine.plugin_with(&[], &[("TOKIO_WORKER_THREADS", "192")]);
+    plugin.set_up(&machine.volume("ext4"));
+    assert!(fs::read_dir(format!("/proc/{}/task", plugin.pid())).unwrap().count() < 12);
+}

@@ -1,10 +1,11 @@
 //! `doctor` finds what would keep the driver from working, and changes nothing.
 
+use serde_json::json;
 use zonal_csi::sandbox::{Fault, Policy};
 
 use crate::{
     terminal::Terminal,
-    world::{A, World, csi_volume},
+    world::{A, DRIVER, World, csi_volume},
 };
 
 /// On an instance that holds a volume, which has a snapshot.
@@ -127,4 +128,33 @@ async fn a_machine_outside_the_configured_region_is_a_problem() {
     let (code, complaints) = complaints(&terminal, "doctor controller").await;
     assert_eq!(code, 3);
     assert!(complaints[0].starts_with("problem zones: This machine is in us-east-1a"), "{complaints:?}");
+}
+
+#[tokio::test]
+async fn a_class_with_a_key_of_its_own_and_a_default_that_displaces_another_are_pointed_out() {
+    let world = World::new();
+    let mut terminal = on_an_instance(&world).await;
+    let cluster = Terminal::with_kubernetes(&world).await;
+    terminal.variables.insert("KUBECONFIG".into(), cluster.variables["KUBECONFIG"].clone());
+    let class = |name, provisioner, year: u32, parameters| {
+        let metadata = json!({
+            "creationTimestamp": format!("{year}-01-01T00:00:00Z"),
+            "annotations": {"storageclass.kubernetes.io/is-default-class": "true"},
+        });
+        world.edit(
+            "storageclasses",
+            name,
+            json!({"metadata": metadata, "provisioner": provisioner, "parameters": parameters}),
+        );
+    };
+    class("zonal-gp3", DRIVER, 2026, json!({}));
+    class("kept", "other", 2027, json!({"kmsKeyId": "alias/other"}));
+    assert_eq!(complaints(&terminal, "doctor controller").await, (0, vec![]));
+
+    class("zonal-gp3", DRIVER, 2028, json!({"kmsKeyId": "alias/databases"}));
+    let (code, said) = complaints(&terminal, "doctor controller").await;
+    assert!(
+        code == 0 && said[0].contains("alias/databases") && said[1].contains("in place of kept"),
+        "{said:?}"
+    );
 }

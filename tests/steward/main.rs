@@ -6,6 +6,7 @@ mod doctor;
 mod election;
 mod explain;
 mod fence;
+mod migrate;
 mod monitoring;
 mod nomad;
 mod on_demand;

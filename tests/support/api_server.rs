@@ -231,7 +231,8 @@ async fn answer(
     if api.is_silent() {
         std::future::pending::<()>().await;
     }
-    let path: Vec<_> = uri.path().split_once("/v1/").unwrap().1.split('/').collect();
+    let Some((_, path)) = uri.path().split_once("/v1/") else { return failure(StatusCode::NOT_FOUND, None) };
+    let path: Vec<_> = path.split('/').collect();
     let (namespace, rest) = match &path[..] {
         ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
         rest => ("", rest),

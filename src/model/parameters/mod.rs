@@ -25,6 +25,9 @@ const PV_NAME: &str = "csi.storage.k8s.io/pv/name";
 const CLAIM_FIELDS: [(&str, &str); 3] =
     [(PVC_NAME, "PVCName"), (PVC_NAMESPACE, "PVCNamespace"), (PV_NAME, "PVName")];
 
+/// What people call the parameter that they expect to choose a zone with.
+const ZONE_WORDS: [&str; 3] = ["zone", "availabilityzone", "az"];
+
 /// Parameters filed under the documented spelling of their keys.
 struct Given<'a> {
     values: BTreeMap<&'static str, Vec<(&'a str, &'a str)>>,
@@ -40,6 +43,13 @@ impl<'a> Given<'a> {
                 None => known.eq_ignore_ascii_case(&typed_key),
             };
             let Some(name) = known.iter().find(matches) else {
+                if ZONE_WORDS.contains(&typed_key.replace(['_', '-'], "").trim_end_matches('s')) {
+                    return Err(Error::invalid(format!(
+                        "unknown parameter {}; choose a zone with topology_request on Nomad, or with a \
+                         StorageClass's allowedTopologies",
+                        quoted(key)
+                    )));
+                }
                 let nearest = typed::nearest(key, known.iter().copied()).unwrap_or_default();
                 return Err(Error::invalid(format!(
                     "unknown parameter {}; the nearest known one is {}",

@@ -27,6 +27,10 @@ fn summary(disk: &Disk, fs_type: FsType) -> Result<Summary> {
     summary.ok_or_else(|| no_superblock(disk, fs_type.as_str()))
 }
 
+pub(super) fn has_ext(disk: &Disk) -> Result<bool> {
+    Ok(Ext::parse(&disk.read(superblock::EXT_OFFSET, LENGTH)?).is_some())
+}
+
 fn ext_superblock(disk: &Disk) -> Result<Ext> {
     Ext::parse(&disk.read(superblock::EXT_OFFSET, LENGTH)?).ok_or_else(|| no_superblock(disk, "ext"))
 }

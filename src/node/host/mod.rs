@@ -6,11 +6,14 @@ mod limit;
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::Once,
+    time::Duration,
 };
 
 use limit::Occupied;
 pub(crate) use limit::Slots;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Naming;
 use crate::{
@@ -88,14 +91,29 @@ pub struct Host {
     device_root: PathBuf,
     /// The last known facts. They are used while a source does not respond, so that the limit stays the same.
     last: Mutex<Facts>,
+    streak: Mutex<Streak>,
+    guess_warning: Once,
 }
+
+/// The queries in a row that have had the same failures.
+#[derive(Default)]
+struct Streak {
+    failures: Vec<String>,
+    length: u32,
+    paused_until: Option<Instant>,
+}
+
+/// A kubelet may ask every 10 s. After this many failures in a row, the sources are left alone for a while.
+const FAILURES_BEFORE_A_PAUSE: u32 = 3;
+const PAUSE: Duration = Duration::from_mins(5);
 
 impl Host {
     pub fn new(flags: Facts, sources: Vec<Source>, limit: Limit, device_root: PathBuf) -> Self {
-        Self { last: Mutex::new(flags.clone()), flags, sources, limit, device_root }
+        let (last, streak) = (Mutex::new(flags.clone()), Mutex::default());
+        Self { flags, sources, limit, device_root, last, streak, guess_warning: Once::new() }
     }
 
-    /// Queries the sources on every call, because network interfaces may have been added or removed.
+    /// Queries the sources again, because network interfaces may have been added or removed.
     pub async fn info(&self) -> Result<Info> {
         let (facts, failures) = self.learn().await;
         let (Some(instance_id), Some(zone)) = (facts.instance_id.clone(), facts.zone.clone()) else {
@@ -145,32 +163,38 @@ impl Host {
     }
 
     async fn learn(&self) -> (Facts, Vec<String>) {
-        let (mut facts, mut failures, mut answered) = (self.flags.clone(), Vec::new(), false);
+        let known = self.last.lock().clone();
+        if known.name_the_instance()
+            && self.streak.lock().paused_until.is_some_and(|end| Instant::now() < end)
+        {
+            return (known, Vec::new());
+        }
+        let (mut facts, mut failures, mut informant) = (self.flags.clone(), Vec::new(), None);
         for source in &self.sources {
             // Flags can identify the instance, but only IMDS knows its network interfaces, disks and Outpost.
-            if facts.name_the_instance() && (answered || matches!(source, Source::Kubernetes(_))) {
+            if facts.name_the_instance() && (informant.is_some() || matches!(source, Source::Kubernetes(_))) {
                 continue;
             }
             match source.ask().await {
                 Ok(answer) => {
                     tracing::debug!(source = source.name(), ?answer, "learned about this instance");
-                    if !failures.is_empty() || !self.last.lock().name_the_instance() {
-                        tracing::info!(source = source.name(), "learned which instance this is");
-                    }
-                    (facts, answered) = (facts.or(answer), true);
+                    (facts, informant) = (facts.or(answer), informant.or(Some(source.name())));
                 }
-                Err(error) => {
-                    tracing::warn!(source = source.name(), %error, "no metadata from this source");
-                    failures.push(error.message);
-                }
+                Err(error) => failures.push((source.name(), error)),
             }
         }
-        if !answered && self.flags.instance_id.is_some() {
-            tracing::info!(source = "flags", "learned which instance this is");
+        let messages: Vec<_> = failures.iter().map(|(_, error)| error.message.clone()).collect();
+        if self.streak.lock().extend(&messages) {
+            for (source, error) in failures {
+                tracing::warn!(source, %error, "no metadata from this source");
+            }
+            if let Some(source) = informant.or(self.flags.instance_id.as_ref().map(|_| "flags")) {
+                tracing::info!(source, "learned which instance this is");
+            }
         }
         let mut last = self.last.lock();
         *last = facts.or(last.clone());
-        (last.clone(), failures)
+        (last.clone(), messages)
     }
 
     fn attachment_limit(&self, facts: &Facts) -> usize {
@@ -185,10 +209,12 @@ impl Host {
         let known = Slots::of(instance_type).or_else(|| runs_on_xen(&self.device_root).then_some(Slots::Xen));
         let slots = known.unwrap_or_else(|| {
             let instance_type = quoted(instance_type);
-            tracing::warn!(
-                %instance_type,
-                "unknown instance type, so the attachment limit is a guess; set --volume-attach-limit"
-            );
+            self.guess_warning.call_once(|| {
+                tracing::warn!(
+                    %instance_type,
+                    "unknown instance type, so the attachment limit is a guess; set --volume-attach-limit"
+                );
+            });
             Slots::UNKNOWN
         });
         slots.left(occupied)
@@ -198,6 +224,19 @@ impl Host {
     fn ena_devices(&self) -> usize {
         let entries = fs::read_dir(self.device_root.join("sys/bus/pci/drivers/ena")).into_iter().flatten();
         entries.flatten().filter(|entry| entry.file_name().to_string_lossy().contains(':')).count()
+    }
+}
+
+impl Streak {
+    /// Returns whether these failures, or their absence, are news.
+    fn extend(&mut self, failures: &[String]) -> bool {
+        if self.failures != failures {
+            *self = Self { failures: failures.to_vec(), ..Self::default() };
+        }
+        self.length = self.length.saturating_add(1);
+        let is_hopeless = !failures.is_empty() && self.length >= FAILURES_BEFORE_A_PAUSE;
+        self.paused_until = is_hopeless.then(|| Instant::now() + PAUSE);
+        self.length == 1
     }
 }
 

@@ -35,11 +35,19 @@ const FLAGS: &[(MsFlags, &str, &str)] = &[
 ];
 
 /// Options that only `mount(8)` and fstab understand. The kernel would reject them.
-const FOR_USERSPACE: &[&str] = &["defaults", "auto", "noauto", "nofail", "_netdev", "nouser"];
+const FOR_USERSPACE: &[&str] =
+    &["defaults", "auto", "noauto", "nofail", "_netdev", "nouser", "nousers", "noowner", "nogroup"];
+const FOR_USERSPACE_WITH_TEXT: &[&str] = &["x-", "X-", "comment=", "user=", "helper=", "uhelper="];
+
+/// In the plugin's container, `mount(8)` would apply these only to that container's view of the mount. They are
+/// not applied at all, because shared propagation is what shows that a staged volume is still published.
+const PROPAGATION: &[&str] = &["shared", "rshared", "slave", "rslave", "private", "rprivate"];
+
+const SELINUX: &[&str] = &["context", "fscontext", "defcontext", "rootcontext"];
 
 /// The options whose values can be compared with those in the mount table. The kernel rewrites other values:
 /// `256k` may become `262144`.
-const COMPARABLE: &[&str] = &["context", "fscontext", "defcontext", "rootcontext", "data", "errors"];
+const COMPARABLE: [&[&str]; 2] = [SELINUX, &["data", "errors"]];
 
 /// The kernel cuts the filesystem's options off at 4,095 bytes without a word. This leaves room for ours.
 const LONGEST_DATA: usize = 4000;
@@ -89,7 +97,14 @@ impl Options {
                 self.flags.remove(ATIME);
             }
             self.flags.set(flag, word == set);
-        } else if !FOR_USERSPACE.contains(&word) && !word.starts_with("x-") && !word.starts_with("X-") {
+        } else if matches!(word, "user" | "users") {
+            self.flags |= MsFlags::MS_NOEXEC | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+        } else if matches!(word, "owner" | "group") {
+            self.flags |= MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+        } else if !FOR_USERSPACE.contains(&word)
+            && !PROPAGATION.contains(&word)
+            && !FOR_USERSPACE_WITH_TEXT.iter().any(|start| word.starts_with(start))
+        {
             self.for_filesystem.push(word.to_owned());
         }
     }
@@ -118,25 +133,34 @@ impl Options {
 
     /// Returns the name of an option in which `mount` differs from these options, if there is one.
     pub fn differs_from(&self, mount: &Mount) -> Option<&str> {
-        first_name((self.flags & RESTRICTIONS) ^ restrictions(mount)).or_else(|| self.contradicted_by(mount))
+        first_name((self.flags & RESTRICTIONS) ^ restrictions(mount))
+            .or_else(|| self.contradicted_by(mount).next())
     }
 
-    /// Like [`Self::differs_from`], where `mount` is a bind mount of `source`.
+    /// Like [`Self::differs_from`], for the options without which a workload could not use the mount as it asks.
+    pub fn conflict_with(&self, mount: &Mount) -> Option<&str> {
+        first_name((self.flags ^ restrictions(mount)) & MsFlags::MS_RDONLY)
+            .or_else(|| self.contradicted_by(mount).find(|name| SELINUX.contains(name)))
+    }
+
+    /// Like [`Self::differs_from`], where `mount` is a bind mount of `source`. Access times do not count.
     pub fn differs_from_bind(&self, mount: &Mount, source: &Mount) -> Option<&str> {
-        first_name(self.bind_flags(Some(source)) ^ restrictions(mount))
+        first_name((self.bind_flags(Some(source)) ^ restrictions(mount)) - ATIME - MsFlags::MS_NODIRATIME)
     }
 
     /// The mount table omits defaults, so a missing option is no difference. Only a contradicting one is.
-    fn contradicted_by(&self, mount: &Mount) -> Option<&str> {
-        let mut asked = self.for_filesystem.iter();
-        asked.find(|asked| mount.fs_options.iter().any(|shown| contradicts(asked, shown)))?.split('=').next()
+    fn contradicted_by<'a>(&'a self, mount: &Mount) -> impl Iterator<Item = &'a str> {
+        let asked = self.for_filesystem.iter();
+        let contradicted =
+            asked.filter(|asked| mount.fs_options.iter().any(|shown| contradicts(asked, shown)));
+        contradicted.filter_map(|asked| asked.split('=').next())
     }
 }
 
 fn contradicts(asked: &str, shown: &str) -> bool {
     match (asked.split_once('='), shown.split_once('=')) {
         (Some((name, a)), Some((other, b))) => {
-            name == other && COMPARABLE.contains(&name) && normalize(a) != normalize(b)
+            name == other && COMPARABLE.concat().contains(&name) && normalize(a) != normalize(b)
         }
         _ => asked.strip_prefix("no") == Some(shown) || shown.strip_prefix("no") == Some(asked),
     }

@@ -3,12 +3,14 @@
 mod api;
 pub mod claim;
 pub(crate) mod claim_finder;
+pub(crate) mod classes;
 #[doc(hidden)]
 pub mod deleted_nodes;
 mod destination;
 pub mod election;
 pub mod events;
 pub mod fencing;
+pub(crate) mod incumbent;
 mod inspector;
 pub mod lookup;
 mod machine;

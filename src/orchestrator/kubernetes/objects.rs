@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use crate::model::{InstanceId, VolumeId, Zone, topology::ZONE_KEY};
 
 /// The driver to which Kubernetes hands in-tree `awsElasticBlockStore` volumes.
-const IN_TREE_DRIVER: &str = "ebs.csi.aws.com";
+const IN_TREE_DRIVER: &str = crate::model::INCUMBENT_DRIVER_NAME;
 
 pub(super) fn taints(node: &Node) -> &[Taint] {
     node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()

@@ -4,6 +4,7 @@ mod allocation_facts;
 mod constraints;
 mod hcl;
 mod http;
+pub(crate) mod incumbent;
 mod inspector;
 pub(crate) mod jobs;
 mod lock;

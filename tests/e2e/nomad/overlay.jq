@@ -20,7 +20,7 @@ def plugin:
     )
   | .CSIPluginConfig.StagePublishBaseDir = "/var/lib/nomad/client/csi/\($csi.Type)/\($csi.ID)";
 
-def workload: .Driver = "exec" | .Config = {command: "/bin/writer"};
+def workload: .Driver = "exec" | .Config |= if .command == "/bin/sh" then del(.image) else {command: "/bin/writer"} end;
 
 .Job.TaskGroups[].Tasks[] |=
   if .CSIPluginConfig then plugin

@@ -31,6 +31,88 @@ the_manifests_are_in_step_with_the_chart() {
   mentions 'kind: DaemonSet' kubectl kustomize "$REPO/deploy/manifests"
 }
 
+the_page_of_values_is_in_step_with_the_chart_and_has_every_key_of_the_schema() {
+  local key page=$REPO/docs/chart-values.md
+  "$REPO/deploy/render-values" | diff -u "$page" - || fail "run: deploy/render-values >docs/chart-values.md"
+  jq -r '.definitions as $shared
+    | def keys_of($path): (if ."$ref" then $shared[."$ref" | split("/") | last] else . end).properties as $inner
+      | if $inner then $inner | to_entries[] | .key as $key | .value | keys_of($path + [$key]) else $path | join(".") end;
+    keys_of([])' "$CHART/values.schema.json" >"$WORK/keys"
+  grep -vE '^global$|serviceMonitor.forceEnable$' "$WORK/keys" | while read -r key; do
+    # A row may describe a whole map, or only the switch of a foreign one.
+    until grep -qE "^\| .$key(\.enabled)?. \|" "$page"; do
+      [[ $key == *.*.* ]] || fail "$key is not on the page"
+      key=${key%.*}
+    done
+  done
+}
+
+# `helm upgrade --reuse-values` renders with the old chart's defaults in place of the new ones.
+the_released_values_give_the_same_objects_with_and_without_the_new_defaults() {
+  local released=$REPO/tests/released/v1/chart-values.yaml options=(--set 'controller.enableMetrics=true,node.enableMetrics=true')
+  cp -r "$CHART" "$WORK/reusing"
+  cp "$released" "$WORK/reusing/values.yaml"
+  diff -u <(render --values "$released" "${options[@]}") <(CHART=$WORK/reusing render "${options[@]}")
+  CHART=$WORK/reusing render >/dev/null
+}
+
+the_incumbents_values_have_their_meaning() {
+  local options=(--values "$REPO/tests/packaging/incumbent-values.yaml" --set driverName=ebs.csi.aws.com)
+  has() { prints "$1" rendered "$2" "${options[@]}"; }
+  has mirror.example/localhost/zonal-csi:20270101 'container("controller").image'
+  has true 'container("csi-attacher").image | startswith("mirror.example/registry.k8s.io/")'
+  has registry 'pod("Deployment").imagePullSecrets[].name'
+  has '--extra-tags=cost-center=1234567' 'container("controller").args[] | select(contains("tags"))'
+  has --cluster-id=zonal-csi 'container("steward").args[] | select(contains("cluster"))'
+  has 'true http://proxy:3128' 'container("steward").env | from_entries | "\(.AWS_USE_FIPS_ENDPOINT) \(.HTTPS_PROXY)"'
+  has true 'container("controller").env[] | select(.name == "AWS_ACCESS_KEY_ID").valueFrom.secretKeyRef.optional'
+  has true '.[] | select(.kind == "Deployment").spec | .template.spec.topologySpreadConstraints[0].labelSelector == .selector'
+  has ebs-csi-controller '.[] | select(.kind == "Deployment").spec.template.metadata.labels.app'
+  has 'wait 2' 'pod("Deployment") | "\(.initContainers[0].name) \(.dnsConfig.options[0].value)"'
+  has --leader-election-lease-duration=30s 'container("csi-resizer").args[] | select(contains("lease"))'
+  has secrets '.[] | select(.metadata.name == "zonal-csi-provisioner").rules[-1]?.resources[0] // empty'
+  has 'zonal-csi-node: zonal-csi-node-small:--volume-attach-limit=15' '[.[] | select(.kind == "DaemonSet")
+    | "\(.metadata.name):\(.spec.template.spec.containers[0].args | map(select(contains("attach"))) | join(""))"] | join(" ")'
+  has 2 '[.[] | select(.kind == "DaemonSet").spec.selector] | unique | length'
+  has 4000 '.[] | select(.metadata.name == "fast").parameters.iops | strings'
+  has ebs-csi-default-sc '.[] | select(.metadata.annotations["storageclass.kubernetes.io/is-default-class"]).metadata.name'
+  has '3301 3303 3304 3305 3307' '[.[].metadata.annotations["prometheus.io/port"] // empty] | sort | join(" ")'
+}
+
+the_incumbents_values_without_a_meaning_are_refused_with_the_replacement() {
+  refuses 'zonal-csi migrate' --set image.repository=public.ecr.aws/ebs-csi-driver/aws-ebs-csi-driver
+  refuses controller.ports.metrics --set controller.httpEndpoint=:8080
+  refuses VolumeAttributesClass --set controller.volumeModificationFeature.enabled=true
+  refuses reservedVolumeAttachments --set sidecars.metadataLabeler.enabled=true
+  refuses 'Use imds' --set node.metadataSources=metadata-labeler
+}
+
+what_migrate_prints_is_taken_by_the_chart() {
+  "$ZONAL_CSI" migrate --values "$REPO/tests/packaging/incumbent-values.yaml" --only-values >"$WORK/migrated.yaml"
+  prints ebs-csi-controller-sa rendered 'pod("Deployment").serviceAccountName' --values "$WORK/migrated.yaml"
+}
+
+group_snapshots_are_on_only_where_their_api_is_served() {
+  local snapshots=(--api-versions snapshot.storage.k8s.io/v1) groups=(--api-versions groupsnapshot.storage.k8s.io/v1)
+  local state='[(container("csi-snapshotter").args[] | select(contains("Group"))),
+    ([.[].rules[]?.apiGroups[], .[].apiVersion | select(startswith("groupsnapshot"))] | length)] | join(" ")'
+  prints '--feature-gates=CSIVolumeGroupSnapshot=false 0' rendered "$state" "${snapshots[@]}"
+  prints '--feature-gates=CSIVolumeGroupSnapshot=true 4' rendered "$state" "${snapshots[@]}" "${groups[@]}"
+  prints '--feature-gates=CSIVolumeGroupSnapshot=false 0' rendered "$state" "${snapshots[@]}" "${groups[@]}" \
+    --set sidecars.snapshotter.groupSnapshots=false
+}
+
+# On its node's network, the controller's pod shares its ports with the node plugin, and with the EFS driver's 9809.
+no_two_containers_have_one_port_and_each_port_can_be_moved() {
+  local options=(--values "$REPO/tests/packaging/every-option.yaml") moved=controller.ports.health=1,controller.ports.metrics=2
+  local ports='[(pod("Deployment"), pod("DaemonSet")).containers[].ports[].containerPort]'
+  prints true rendered "$ports + [9809] | length == (unique | length)" "${options[@]}"
+  moved+=,steward.ports.health=3,steward.ports.metrics=4,node.ports.health=5,node.ports.metrics=6
+  moved+=,sidecars.provisioner.ports.metrics=7,sidecars.attacher.ports.metrics=8
+  moved+=,sidecars.resizer.ports.metrics=9,sidecars.snapshotter.ports.metrics=10
+  prints '' rendered '.. | scalars | tostring | select(test("(^|:)(330|98[01])[0-9]$"))' "${options[@]}" --set "$moved"
+}
+
 the_chart_and_the_jobs_name_the_version_of_the_crate() {
   local version
   version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$REPO/Cargo.toml")
@@ -114,12 +196,12 @@ each_alert_links_to_a_heading_of_the_troubleshooting_page() {
 }
 
 each_port_that_is_scraped_is_served() {
-  local options=(--values "$REPO/tests/packaging/every-option.yaml")
-  prints 'metrics steward-metrics metrics' rendered \
+  local options=(--values "$REPO/tests/packaging/every-option.yaml") ports='3301 3302 3303 3304 3305 3306 3307'
+  prints 'attacher metrics provisioner resizer snapshotter steward-metrics metrics' rendered \
     '[.[] | select(.kind == "ServiceMonitor").spec.endpoints[].port] | join(" ")' "${options[@]}"
-  prints '3301 3302 3303' rendered '[.[] | select(.kind == "Service").spec.ports[].port] | sort | join(" ")' "${options[@]}"
-  prints '3301 3302 3303' rendered \
-    '[container("controller", "node", "steward").args[] | capture("^--http-endpoint=:(?<port>.*)").port] | join(" ")' "${options[@]}"
+  prints "$ports" rendered '[.[] | select(.kind == "Service").spec.ports[].port] | sort | join(" ")' "${options[@]}"
+  prints "$ports" rendered \
+    '[.. | strings | capture("^--http-endpoint=:(?<port>.*)").port] | sort | join(" ")' "${options[@]}"
 }
 
 the_driver_accepts_every_flag_that_the_chart_can_pass() {
@@ -135,6 +217,13 @@ the_driver_accepts_every_flag_that_the_chart_can_pass() {
 
 check the_chart_lints_with_default_values_and_with_every_option
 check the_manifests_are_in_step_with_the_chart
+check the_page_of_values_is_in_step_with_the_chart_and_has_every_key_of_the_schema
+check the_released_values_give_the_same_objects_with_and_without_the_new_defaults
+check the_incumbents_values_have_their_meaning
+check the_incumbents_values_without_a_meaning_are_refused_with_the_replacement
+check what_migrate_prints_is_taken_by_the_chart
+check group_snapshots_are_on_only_where_their_api_is_served
+check no_two_containers_have_one_port_and_each_port_can_be_moved
 check the_chart_and_the_jobs_name_the_version_of_the_crate
 check the_sidecars_that_ship_are_the_versions_that_are_tested
 check the_attacher_lists_the_region_twice_an_hour_unless_told_otherwise

@@ -18,6 +18,7 @@ the_jobs_validate_for_all_zones_and_for_one() {
   offline_nomad job validate "${one_zone[@]}" "$REPO/nomad/node.nomad.hcl"
   offline_nomad job validate "$REPO/nomad/steward.nomad.hcl"
   offline_nomad job validate "$REPO/nomad/examples/redis.nomad.hcl"
+  offline_nomad job validate "$REPO/nomad/examples/first-file.nomad.hcl"
 }
 
 the_controller_job_needs_a_cluster_id() {

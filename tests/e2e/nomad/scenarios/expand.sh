@@ -1,15 +1,16 @@
 # shellcheck shell=bash
 # A full disk is expanded under its workload, after EC2 has first refused.
 
-# The example with no topology is xfs, which grows online on any kernel.
-create_volume db
+# xfs grows online on any kernel.
+spec() { volume_spec db a | sed 's/ext4/xfs/'; }
+spec | apply_volume
 start_writer db
 mark=$(checkpoint db)
 before=$(incarnation db)
 volume=$(volume_of db)
 fill_disk db
 
-expand() { volume_spec db | sed 's/1GiB/2GiB/' | apply_volume; }
+expand() { spec | sed 's/1GiB/2GiB/' | apply_volume; }
 refuse ModifyVolume VolumeModificationRateExceeded
 mentions VolumeModificationRateExceeded expand
 prints 1 size_of "$volume"

@@ -3,7 +3,7 @@
 
 move() { zonal-csi move --max-read-lag 2s --nomad-volume db "$@"; }
 spec=$RIG/db.hcl
-{ volume_spec db a && echo 'mount_options { mount_flags = ["noatime"] }'; } >"$spec"
+volume_spec db a | sed 's/fs_type.*/mount_flags = ["noatime"]/' >"$spec"
 apply_volume <"$spec"
 start_writer db
 mark=$(checkpoint db)

@@ -1,0 +1,262 @@
+//! Works out the values with which aws-ebs-csi-driver's chart would give what is installed. That also serves for the
+//! EKS add-on and for plain manifests, which have no such values.
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    items, text,
+    values::{SIDECARS, merge},
+};
+use crate::orchestrator::kubernetes::incumbent::{Installation, PLUGIN_CONTAINER};
+
+const NODE: &str = "ebs-csi-node";
+
+/// What that chart sets by itself. A name that ends in `=` stands for every value of the flag.
+const OWN_FLAGS: &[&str] = &[
+    "controller",
+    "node",
+    "--endpoint=",
+    "--batching=",
+    "--user-agent-extra=",
+    "--csi-mount-point-prefix=",
+    "--csi-address=",
+    "--http-endpoint=",
+    "--v=",
+    "--feature-gates=Topology=true",
+    "--feature-gates=VolumeAttributesClass=",
+    "--feature-gates=MutableCSINodeAllocatableCount=",
+    "--extra-create-metadata",
+    "--extra-modify-metadata",
+    "--leader-election=",
+    "--default-fstype=",
+    "--kube-api-qps=20",
+    "--kube-api-burst=100",
+    "--worker-threads=100",
+    "--workers=100",
+    "--timeout=60s",
+    "--timeout=6m",
+    "--retry-interval-max=30m",
+    "--retry-interval-max=5m",
+    "--handle-volume-inuse-error=false",
+    "--logging-format=",
+    "--k8s-tag-cluster-id=",
+    "--extra-tags=",
+];
+const OWN_VARIABLES: &[&str] =
+    &["CSI_ENDPOINT", "CSI_NODE_NAME", "AWS_SAGEMAKER_ENDPOINT", "GODEBUG", "ADDRESS", "ENABLE_VAC_FALLBACK"];
+const OWN_VOLUMES: &[&str] = &[
+    "socket-dir",
+    "kubelet-dir",
+    "plugin-dir",
+    "registration-dir",
+    "device-dir",
+    "probe-dir",
+    "selinux-sysfs",
+    "selinux-config",
+];
+/// The prefixes of the labels and annotations that name the old release, or that tools have added.
+const OWN_MARKS: &[&str] = &[
+    "app.kubernetes.io/",
+    "helm.sh/",
+    "meta.helm.sh/",
+    "kubectl.kubernetes.io/",
+    "argocd.argoproj.io/tracking-id",
+];
+
+pub(super) fn values(installation: &Installation) -> Value {
+    let deployment = &installation.controller;
+    let mut values = json!({
+        "controller": controller(installation),
+        "imagePullSecrets": pod(deployment)["imagePullSecrets"],
+        "storageClasses": classes(&installation.storage_classes, deployment),
+        "volumeSnapshotClasses": classes(&installation.snapshot_classes, deployment),
+    });
+    for name in SIDECARS {
+        if let Some(sidecar) = container(deployment, &format!("csi-{name}")) {
+            values["sidecars"][name] = json!({
+                "image": {"repository": sidecar["image"]},
+                "additionalArgs": unless_empty(other_flags(sidecar)),
+                "env": unless_empty(other_variables(sidecar)),
+            });
+        }
+    }
+    values["sidecars"]["metadataLabeler"]["enabled"] =
+        json!(container(deployment, "metadata-labeler").is_some());
+    for set in
+        installation.daemon_sets.iter().filter(|it| pod(it)["nodeSelector"]["kubernetes.io/os"] != "windows")
+    {
+        let mut node = node(set);
+        match text(&set["metadata"]["name"]).strip_prefix(NODE).and_then(|rest| rest.strip_prefix('-')) {
+            Some(name) => {
+                // Without a list of its own, it would get the flags of the main DaemonSet.
+                node["additionalArgs"] = json!(Vec::from_iter(items(&node["additionalArgs"])));
+                values["additionalDaemonSets"][name] = node;
+            }
+            None => {
+                let namespace = &set["metadata"]["namespace"];
+                node["namespaceOverride"] =
+                    json!(Some(namespace).filter(|it| **it != deployment["metadata"]["namespace"]));
+                node["serviceAccount"] = service_account(installation, set);
+                values["node"] = node;
+            }
+        }
+    }
+    values
+}
+
+/// Whether uninstalling aws-ebs-csi-driver deletes this object.
+fn goes_with(object: &Value, deployment: &Value) -> bool {
+    let release = |it: &Value| it["metadata"]["annotations"]["meta.helm.sh/release-name"].clone();
+    let name = |it: &Value| it["metadata"]["labels"]["app.kubernetes.io/name"].clone();
+    match release(deployment) {
+        Value::Null => !name(object).is_null() && name(object) == name(deployment),
+        own => release(object) == own,
+    }
+}
+
+fn controller(installation: &Installation) -> Value {
+    let deployment = &installation.controller;
+    let plugin = container(deployment, PLUGIN_CONTAINER).unwrap_or(&Value::Null);
+    let provisioner = container(deployment, "csi-provisioner").unwrap_or(&Value::Null);
+    let pairs =
+        flags(plugin, "--extra-tags=").flat_map(|list| list.split(',')).filter_map(|it| it.split_once('='));
+    let tags = Map::from_iter(pairs.map(|(key, value)| (key.trim().to_owned(), value.trim().into())));
+    let mut values = workload(deployment);
+    let own = json!({
+        "replicaCount": deployment["spec"]["replicas"],
+        "k8sTagClusterId": flags(plugin, "--k8s-tag-cluster-id=").last(),
+        "extraVolumeTags": tags,
+        "httpEndpoint": flags(plugin, "--http-endpoint=").last(),
+        "defaultFsType": flags(provisioner, "--default-fstype=").last(),
+        "extraCreateMetadata": flags(provisioner, "--extra-create-metadata").last().is_some_and(|it| it != "=false"),
+        "volumeModificationFeature": {"enabled": container(deployment, "volumemodifier").is_some()},
+        "topologySpreadConstraints": pod(deployment)["topologySpreadConstraints"],
+        "serviceAccount": service_account(installation, deployment),
+    });
+    merge(&mut values, own);
+    values
+}
+
+fn node(set: &Value) -> Value {
+    let plugin = container(set, PLUGIN_CONTAINER).unwrap_or(&Value::Null);
+    let kubelet = items(&pod(set)["volumes"]).find(|volume| volume["name"] == "kubelet-dir");
+    let mut values = workload(set);
+    let tolerates_all = items(&values["tolerations"]).any(|it| *it == json!({"operator": "Exists"}));
+    let own = json!({
+        "kubeletPath": kubelet.map(|volume| &volume["hostPath"]["path"]),
+        "enableMetrics": flags(plugin, "--http-endpoint=").next().is_some(),
+        "tolerateAllTaints": tolerates_all,
+    });
+    merge(&mut values, own);
+    values
+}
+
+/// What the controller's values and the node plugin's have in common.
+fn workload(object: &Value) -> Value {
+    let (pod, metadata) = (pod(object), &object["spec"]["template"]["metadata"]);
+    let plugin = container(object, PLUGIN_CONTAINER).unwrap_or(&Value::Null);
+    let added =
+        |list| unless_empty(items(list).filter(|it| !OWN_VOLUMES.contains(&text(&it["name"]))).collect());
+    let mut values = json!({
+        "additionalArgs": unless_empty(other_flags(plugin)),
+        "logLevel": flags(plugin, "--v=").last().and_then(|level| level.parse::<u8>().ok()),
+        "loggingFormat": flags(plugin, "--logging-format=").last(),
+        "env": unless_empty(other_variables(plugin)),
+        "envFrom": plugin["envFrom"],
+        "volumes": added(&pod["volumes"]),
+        "volumeMounts": added(&plugin["volumeMounts"]),
+        "podLabels": other_marks(&metadata["labels"]),
+        "podAnnotations": other_marks(&metadata["annotations"]),
+    });
+    let copied = [
+        "affinity",
+        "dnsConfig",
+        "hostNetwork",
+        "initContainers",
+        "nodeSelector",
+        "priorityClassName",
+        "tolerations",
+    ];
+    for (key, value) in copied.into_iter().filter_map(|key| Some((key, pod.get(key)?))) {
+        values[key] = value.clone();
+    }
+    if let Some(resources) = plugin.get("resources") {
+        values["resources"] = resources.clone();
+    }
+    values
+}
+
+/// An account that something else has made, such as eksctl, outlives the old release, and is used as it is.
+fn service_account(installation: &Installation, workload: &Value) -> Value {
+    let name = &pod(workload)["serviceAccountName"];
+    let is_its = |it: &&Value| {
+        it["metadata"]["name"] == *name && it["metadata"]["namespace"] == workload["metadata"]["namespace"]
+    };
+    match installation.service_accounts.iter().find(is_its) {
+        Some(account) if !goes_with(account, &installation.controller) => {
+            json!({"name": name, "create": false})
+        }
+        account => {
+            json!({"name": name, "annotations": account.map(|it| other_marks(&it["metadata"]["annotations"]))})
+        }
+    }
+}
+
+/// The classes that our chart has to create again.
+fn classes(all: &[Value], deployment: &Value) -> Vec<Value> {
+    let entry = |class: &Value| {
+        let (metadata, mut fields) = (&class["metadata"], class.as_object().cloned().unwrap_or_default());
+        fields
+            .retain(|key, _| !["apiVersion", "kind", "metadata", "provisioner", "driver"].contains(&&**key));
+        fields.insert("name".to_owned(), metadata["name"].clone());
+        for kind in ["labels", "annotations"] {
+            fields.extend(
+                Some(other_marks(&metadata[kind]))
+                    .filter(|it| !it.is_empty())
+                    .map(|it| (kind.to_owned(), it.into())),
+            );
+        }
+        Value::Object(fields)
+    };
+    all.iter().filter(|class| goes_with(class, deployment)).map(entry).collect()
+}
+
+fn pod(workload: &Value) -> &Value {
+    &workload["spec"]["template"]["spec"]
+}
+
+fn container<'a>(workload: &'a Value, name: &str) -> Option<&'a Value> {
+    items(&pod(workload)["containers"]).find(|container| container["name"] == name)
+}
+
+/// What follows `prefix` in each argument that has it.
+fn flags<'a>(container: &'a Value, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+    items(&container["args"]).filter_map(move |arg| text(arg).strip_prefix(prefix))
+}
+
+fn other_flags(container: &Value) -> Vec<&Value> {
+    let is_own =
+        |arg: &str| OWN_FLAGS.iter().any(|own| arg == *own || (own.ends_with('=') && arg.starts_with(own)));
+    items(&container["args"]).filter(|arg| !is_own(text(arg))).collect()
+}
+
+fn other_variables(container: &Value) -> Vec<&Value> {
+    // Our chart sets these by itself too.
+    let is_default_secret = |it: &Value| {
+        let source = &it["valueFrom"]["secretKeyRef"];
+        source["name"] == "aws-secret" && ["key_id", "access_key"].contains(&text(&source["key"]))
+    };
+    items(&container["env"])
+        .filter(|it| !OWN_VARIABLES.contains(&text(&it["name"])) && !is_default_secret(it))
+        .collect()
+}
+
+fn other_marks(marks: &Value) -> Map<String, Value> {
+    let mut marks = marks.as_object().cloned().unwrap_or_default();
+    marks.retain(|key, _| key != "app" && !OWN_MARKS.iter().any(|own| key.starts_with(own)));
+    marks
+}
+
+fn unless_empty(list: Vec<&Value>) -> Value {
+    if list.is_empty() { Value::Null } else { json!(list) }
+}

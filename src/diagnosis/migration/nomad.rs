@@ -1,0 +1,118 @@
+//! The migration of a Nomad cluster. Its jobs are edited in place, so that they keep their plugin id, their placement
+//! and their credentials.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{BEFORE_GOING_BACK, FlagCheck, Migration, differs, flag_findings, parameters, step};
+use crate::{
+    diagnosis::{Finding, Severity},
+    model::{INCUMBENT_DRIVER_NAME, listed},
+    orchestrator::nomad::incumbent::{PluginTask, RegisteredVolume},
+};
+
+#[derive(Serialize)]
+pub(crate) struct TaskChange {
+    pub job: String,
+    pub task: String,
+    /// The image's own user is not root, and only root can use the directory of the plugin's socket.
+    pub user: &'static str,
+    pub image: String,
+    pub args: Vec<String>,
+}
+
+/// `volumes` is `None` if only a job's file was read.
+pub(crate) fn migrate(
+    tasks: &[PluginTask],
+    volumes: Option<&[RegisteredVolume]>,
+    image: Option<&str>,
+    check: FlagCheck,
+) -> Migration {
+    let (mut changes, mut findings) = (Vec::new(), Vec::new());
+    let version = env!("CARGO_PKG_VERSION");
+    let image = match image {
+        Some(image) if image.rsplit('/').next().is_some_and(|name| name.contains(':')) => image.to_owned(),
+        Some(repository) => format!("{repository}:{version}"),
+        None => {
+            findings.push(
+                Finding::warning("image", "The changes name no image that clients can pull.")
+                    .fix("Pass yours with --image.", None),
+            );
+            format!("localhost/zonal-csi:{version}")
+        }
+    };
+    for task in tasks {
+        let owner = format!("task {} of job {}", task.name, task.job);
+        let mut args = task.args.clone();
+        args.retain(|arg| !arg.ends_with("aws-ebs-csi-driver") && !arg.starts_with("--driver-name="));
+        if args.first().is_none_or(|mode| mode.starts_with('-')) {
+            args.insert(0, "all".to_owned());
+        }
+        args.push(format!("--driver-name={INCUMBENT_DRIVER_NAME}"));
+        // Nomad fills these in when the task starts.
+        let literal: Vec<_> = args.iter().filter(|arg| !arg.contains("${")).cloned().collect();
+        findings.extend(flag_findings(&owner, &literal, check));
+        if task.has_entrypoint {
+            findings.push(
+                differs(format!("The {owner} has a command or an entrypoint."))
+                    .fix("Remove that, as the new args have the mode.", None),
+            );
+        }
+        if args.first().is_some_and(|mode| mode != "node")
+            && !args.iter().any(|arg| arg.starts_with("--default-zone"))
+        {
+            findings.push(
+                differs(format!("With {owner}, a volume that has no topology_request is created in the controller's own zone, and not in the region's first."))
+                    .fix("To choose that zone, add --default-zone.", None),
+            );
+        }
+        changes.push(TaskChange {
+            job: task.job.clone(),
+            task: task.name.clone(),
+            user: "root",
+            image: image.clone(),
+            args,
+        });
+    }
+    findings.extend(volumes.map_or_else(unread_volumes, volume_findings));
+
+    let old_images = listed(BTreeSet::from_iter(tasks.iter().map(|task| &task.image)));
+    let steps = vec![
+        step("Keep a copy of each job, for the way back.", None),
+        step(
+            "Let every creation of a volume finish. Then make the changes, and run each job again. Mounted volumes keep working.",
+            None,
+        ),
+        step(
+            "Run nomad/steward.nomad.hcl with the same --driver-name, so that a dead client's volumes are freed.",
+            None,
+        ),
+    ];
+    let steps_back = vec![
+        step(BEFORE_GOING_BACK, None),
+        step(format!("Stop the steward, and run the old jobs again, with {old_images}."), None),
+    ];
+    Migration { values: None, tasks: changes, findings, steps, steps_back }
+}
+
+fn unread_volumes() -> Vec<Finding> {
+    let finding = Finding::warning("unchecked", "A job's file does not show the parameters of the volumes.");
+    vec![finding.fix("To check those, set NOMAD_ADDR, and run this without --job.", None)]
+}
+
+fn volume_findings(volumes: &[RegisteredVolume]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for RegisteredVolume { name, parameters, names_its_filesystem } in volumes {
+        let owner = format!("the specification of volume {name}");
+        // The volume exists, so a parameter that is refused at creation does it no harm.
+        let harmless = |it: Finding| Finding { severity: Severity::Warning, ..it };
+        findings.extend(parameters::of_volumes(&owner, parameters).into_iter().map(harmless));
+        let asked = parameters::value(parameters, "fsType")
+            .filter(|it| !names_its_filesystem && !["", "ext4"].contains(it));
+        findings.extend(asked.map(|asked| {
+            differs(format!("Volume {name} has the parameter fsType. It keeps its ext4, but a new volume like it gets {asked}."))
+        }));
+    }
+    findings
+}
