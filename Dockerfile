@@ -7,10 +7,12 @@ ARG TOOLS_BASE=docker.io/library/debian:bookworm-slim
 # To skip compiling, set BINARY to an image that contains /zonal-csi.
 ARG BINARY=compiled
 
-FROM ${BUILD_BASE} AS compiled
+# This stage cross-compiles, because compiling under emulation would take hours.
+FROM --platform=$BUILDPLATFORM ${BUILD_BASE} AS compiled
+ARG TARGETARCH
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked && cp target/release/zonal-csi /zonal-csi
+RUN --mount=type=cache,target=/cache,id=zonal-csi-${TARGETARCH} deploy/compile "$TARGETARCH" /cache
 
 FROM ${BINARY} AS binary
 
@@ -20,9 +22,14 @@ RUN apt-get update \
 COPY deploy/collect-tools /
 RUN /collect-tools /rootfs
 
+FROM tools AS assembled
+# An image that BINARY names need not have the notices.
+COPY --from=binary /zonal-csi* /rootfs/usr/share/doc/zonal-csi/
+COPY LICENSE /rootfs/usr/share/doc/zonal-csi/
+RUN mv /rootfs/usr/share/doc/zonal-csi/zonal-csi /rootfs/bin/
+
 FROM scratch
-COPY --from=tools /rootfs /
-COPY --from=binary /zonal-csi /bin/zonal-csi
+COPY --from=assembled /rootfs /
 LABEL org.opencontainers.image.title="zonal-csi" \
       org.opencontainers.image.description="A CSI driver for Amazon EBS" \
       org.opencontainers.image.licenses="Apache-2.0"

@@ -19,7 +19,7 @@ make_credentials() {
       -addext basicConstraints=CA:false -addext "subjectAltName=IP:$API_ADDRESS" -keyout "$RIG/api.key" -out "$RIG/api.crt"
     echo "$token,admin,admin,system:masters" >"$RIG/tokens.csv"
   )
-  kubectl config set-cluster rig --server "https://$API_ADDRESS" --certificate-authority "$RIG/ca.crt"
+  kubectl config set-cluster rig --server "https://$API_ADDRESS" --certificate-authority "$RIG/ca.crt" --embed-certs
   kubectl config set-credentials admin --token "$token"
   kubectl config set-context rig --cluster rig --user admin
   kubectl config use-context rig
@@ -34,6 +34,7 @@ start_control_plane() {
   mount -t tmpfs -o mode=700 tmpfs "$RIG/etcd"
   daemon etcd etcd --data-dir "$RIG/etcd" --listen-client-urls http://127.0.0.1:2379 \
     --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
+  # The first gate needs a newer etcd. Without the second, every client falls back from WebSockets, as kubectl does here.
   daemon kube-apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 \
     --advertise-address "$RIG_ADDRESS" --secure-port 443 --service-cluster-ip-range "$API_ADDRESS/24" \
     --tls-cert-file "$RIG/api.crt" --tls-private-key-file "$RIG/api.key" \
@@ -42,7 +43,7 @@ start_control_plane() {
     --service-account-key-file "$RIG/api.key" --service-account-signing-key-file "$RIG/api.key" \
     --audit-policy-file "$CONFIG/audit.yaml" --audit-log-path "$RIG/logs/audit.json" \
     --allow-privileged --kubelet-preferred-address-types InternalIP \
-    --feature-gates SizeBasedListCostEstimate=false # It needs a newer etcd.
+    --feature-gates SizeBasedListCostEstimate=false,TranslateStreamCloseWebsocketRequests=false
   eventually kubectl get --raw /readyz
   daemon kube-controller-manager kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false \
     --secure-port 0 --root-ca-file "$RIG/ca.crt" --service-account-private-key-file "$RIG/api.key" \
@@ -50,9 +51,11 @@ start_control_plane() {
   daemon kube-scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
 }
 
-start_snapshot_controller() {
-  cat "$XDG_CACHE_HOME"/zonal-csi/snapshot-crds/snapshot.storage.*.yaml | kubectl create -f - >/dev/null
-  eventually kubectl get volumesnapshots,volumesnapshotcontents,volumesnapshotclasses
+# install_snapshot_apis GROUP: `snapshot` or `groupsnapshot`. The controller looks for the latter only when it starts.
+install_snapshot_apis() {
+  cat "$XDG_CACHE_HOME/zonal-csi/snapshot-crds/$1".storage.*.yaml | kubectl create -f - >/dev/null
+  eventually kubectl get "volume$1s,volume$1contents,volume$1classes"
+  pkill --full '^snapshot-controller ' || true
   daemon snapshot-controller snapshot-controller --kubeconfig "$KUBECONFIG" --retry-interval-max 5s
 }
 
@@ -111,7 +114,7 @@ cluster_start() {
   fill_image_store &
   filling=$!
   start_control_plane
-  start_snapshot_controller
+  install_snapshot_apis snapshot
   step "the control plane is up"
   wait "$filling"
   for n in $(machines); do node_start "$n"; done
@@ -144,6 +147,9 @@ cluster_reset() {
     fi
     eventually kubectl uncordon "node-$n"
   done
+  if kubectl get crd volumegroupsnapshots.groupsnapshot.storage.k8s.io >/dev/null 2>&1; then
+    kubectl delete volumegroupsnapshots --all --wait=false >/dev/null
+  fi
   kubectl delete poddisruptionbudgets,statefulsets,pods,volumesnapshots,pvc --all --wait=false >/dev/null
   kubectl delete storageclasses,validatingadmissionpolicies,validatingadmissionpolicybindings --selector e2e >/dev/null
   eventually prints '' kubectl get pods,pvc,pv,volumeattachments,volumesnapshotcontents -o name

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # The images that each node is given, as archives in $RIG/images.
 
-# pack_image NAME TREE ENTRYPOINT...: makes localhost/NAME:e2e, whose one layer is TREE. It is stopped with
-# STOP_SIGNAL, if that is set.
+# pack_image NAME TREE ENTRYPOINT...: makes localhost/NAME:e2e, whose one layer is TREE. If they are set, its tag
+# is TAG, and it is stopped with STOP_SIGNAL.
 pack_image() {
   local name=$1 tree=$2 work=$RIG/images/$1.work digest
   mkdir "$work"
@@ -11,9 +11,9 @@ pack_image() {
   jq -n --arg arch "$(dpkg --print-architecture)" --arg layer "sha256:$digest" --arg signal "${STOP_SIGNAL:-SIGTERM}" '{
     os: "linux", architecture: $arch, rootfs: {type: "layers", diff_ids: [$layer]},
     config: {Entrypoint: $ARGS.positional, Env: ["PATH=/bin"], StopSignal: $signal}}' --args "${@:3}" >"$work/config.json"
-  jq -n --arg tag "localhost/$name:e2e" \
+  jq -n --arg tag "localhost/$name:${TAG:-e2e}" \
     '[{Config: "config.json", RepoTags: [$tag], Layers: ["layer.tar"]}]' >"$work/manifest.json"
-  tar -C "$work" -cf "$RIG/images/$name.tar" manifest.json config.json layer.tar
+  tar -C "$work" -cf "$RIG/images/$name-${TAG:-e2e}.tar" manifest.json config.json layer.tar
   rm -r "$work"
 }
 

@@ -37,7 +37,28 @@ the_driver_runs_in_it_as_the_default_user_who_is_not_root() {
 
 it_has_roots_of_trust_but_no_shell_or_package_manager() {
   grep -q 'BEGIN CERTIFICATE' "$IMAGE/etc/ssl/certs/ca-certificates.crt"
-  prints '' find "$IMAGE" -name sh -o -name bash -o -name dash -o -name 'apt*' -o -name 'dpkg*'
+  prints '' find "$IMAGE" ! -type d '(' -name sh -o -name bash -o -name dash -o -name 'apt*' -o -name 'dpkg*' ')'
+}
+
+each_package_in_it_has_its_record_and_its_copyright_file() {
+  local record
+  grep -qx ID=debian "$IMAGE/etc/os-release"
+  ls "$IMAGE"/var/lib/dpkg/status.d/{btrfs-progs,ca-certificates,e2fsprogs,libc6,util-linux,xfsprogs} "$IMAGE/usr/share/doc/zonal-csi/LICENSE"
+  for record in "$IMAGE"/var/lib/dpkg/status.d/*; do
+    grep -q '^Version: ' "$record"
+    grep -qi copyright "$IMAGE/usr/share/doc/${record##*/}/copyright"
+  done
+}
+
+collecting_the_tools_fails_if_a_library_is_missing_or_cannot_be_listed() {
+  local script
+  mkdir "$WORK/fakes"
+  for script in 'echo "libblkid.so.1 => not found"' 'exit 1'; do
+    printf '#!/bin/sh\n%s\n' "$script" >"$WORK/fakes/ldd"
+    chmod +x "$WORK/fakes/ldd"
+    PATH=$WORK/fakes:$PATH "$REPO/deploy/collect-tools" "$WORK/collected" 2>"$WORK/said" && fail "it passed although ldd does: $script"
+    mentions 'librar(y|ies)' cat "$WORK/said"
+  done
 }
 
 it_holds_exactly_the_tools_that_the_node_plugin_runs_or_advises() {
@@ -74,6 +95,8 @@ it_repairs_an_xfs_that_has_lost_its_superblock() {
 check the_image_builds_from_local_bases
 check the_driver_runs_in_it_as_the_default_user_who_is_not_root
 check it_has_roots_of_trust_but_no_shell_or_package_manager
+check each_package_in_it_has_its_record_and_its_copyright_file
+check collecting_the_tools_fails_if_a_library_is_missing_or_cannot_be_listed
 check it_holds_exactly_the_tools_that_the_node_plugin_runs_or_advises
 check it_formats_each_filesystem
 check it_checks_and_grows_ext4
