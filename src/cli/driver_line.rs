@@ -21,10 +21,16 @@ pub(super) fn normalized(cli: &Command, args: Vec<OsString>) -> Vec<OsString> {
     line.push(mode);
     let Some(flags) = flags else { return line.into_iter().chain(rest).collect() };
 
-    let flag = |word: &str| flags.get_arguments().find(|it| it.get_long() == word.strip_prefix("--"));
+    let flag = |word: &str| {
+        let name = word.strip_prefix("--")?;
+        let is_named = |it: &&Arg| {
+            it.get_long() == Some(name) || it.get_all_aliases().is_some_and(|all| all.contains(&name))
+        };
+        flags.get_arguments().find(is_named)
+    };
     while let Some(mut word) = rest.next() {
         let text = word.to_string_lossy().into_owned();
-        if text.is_empty() || text.strip_suffix('=').and_then(flag).is_some_and(has_no_empty_value) {
+        if text.is_empty() || text.strip_suffix('=').and_then(flag).is_some_and(empty_means_unset) {
             continue;
         }
         let value = match flag(&text) {
@@ -32,7 +38,7 @@ pub(super) fn normalized(cli: &Command, args: Vec<OsString>) -> Vec<OsString> {
                 rest.next_if(|next| ["true", "false"].iter().any(|it| next.eq_ignore_ascii_case(it)))
             }
             Some(flag) => match rest.next_if(|next| next.is_empty()) {
-                Some(_) if has_no_empty_value(flag) => continue,
+                Some(_) if empty_means_unset(flag) => continue,
                 empty => empty,
             },
             None => None,
@@ -47,6 +53,6 @@ pub(super) fn normalized(cli: &Command, args: Vec<OsString>) -> Vec<OsString> {
 }
 
 /// For a flag such as a path or a zone, an empty value means that it is not set.
-fn has_no_empty_value(flag: &Arg) -> bool {
+fn empty_means_unset(flag: &Arg) -> bool {
     flag.get_default_values().is_empty() && flag.get_value_parser().type_id() != TypeId::of::<String>()
 }

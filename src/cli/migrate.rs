@@ -16,6 +16,7 @@ use super::{
     orchestrator::{Choice, OrchestratorArgs},
     pasting::Pasting,
     report::{OutputArgs, Page},
+    target::namespace,
 };
 use crate::{
     diagnosis::{
@@ -38,6 +39,10 @@ pub struct MigrateArgs {
     /// Read this Nomad job of aws-ebs-csi-driver and not the cluster, or - for standard input; repeat it for more
     #[arg(long, conflicts_with_all = ["values", "only_values", "chart"], value_name = "FILE")]
     job: Vec<PathBuf>,
+
+    /// With --values, the namespace that aws-ebs-csi-driver is installed in [default: kube-system]
+    #[arg(long, short, requires = "values", value_parser = namespace, value_name = "NAMESPACE")]
+    namespace: Option<String>,
 
     /// The image of zonal-csi that you have pushed
     #[arg(long, value_name = "REPOSITORY[:TAG]")]
@@ -78,7 +83,8 @@ pub async fn run(args: MigrateArgs, cli: Command) -> anyhow::Result<ExitCode> {
     for command in
         migration.steps.iter_mut().chain(&mut migration.steps_back).filter_map(|it| it.command.as_mut())
     {
-        *command = Pasting::prefixed(command, args.cluster.kubeconfig.as_deref());
+        *command =
+            Pasting::with_kubeconfig(&Pasting::prefixed(command, None), args.cluster.kubeconfig.as_deref());
     }
     let yaml = migration.values.as_ref().map(serde_saphyr::to_string).transpose()?;
     args.output.finish(&migration, |page| print(page, &migration, yaml), has_problem(&migration.findings))
@@ -92,7 +98,8 @@ impl MigrateArgs {
             let read = |path: &PathBuf| {
                 read_values(path).with_context(|| format!("cannot use --values {}", path.display()))
             };
-            return Ok(target.migrate_values(self.values.iter().map(read).collect::<Result<_, _>>()?)?);
+            let files = self.values.iter().map(read).collect::<Result<_, _>>()?;
+            return Ok(target.migrate_values(files, self.namespace.as_deref().unwrap_or("kube-system"))?);
         }
         if !self.job.is_empty() {
             let mut tasks = Vec::new();
@@ -192,9 +199,9 @@ fn print(page: &mut Page, migration: &Migration, yaml: Option<String>) {
         heading(page, title);
         for (number, Fix { advice, command }) in (1..).zip(steps) {
             page.paragraph(format!("{number}. "), "   ", advice);
-            command
-                .iter()
-                .for_each(|command| page.line(&page.paint(Style::new(), &format!("     {command}"))));
+            for line in command.iter().flat_map(|command| command.lines()) {
+                page.line(&page.paint(Style::new(), &format!("     {line}")));
+            }
         }
     }
 }

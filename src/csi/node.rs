@@ -151,7 +151,8 @@ impl pb::node_server::Node for NodeService {
         let contexts = [&asked.publish_context, &asked.volume_context];
         let volume = volume(&asked.volume_id, asked.volume_capability.as_ref(), contexts, staging_path)?;
         let naming = self.naming(&volume.id).await;
-        let preferred = preferred_filesystem::of(asked.volume_capability.as_ref(), &asked.volume_context)?;
+        let preferred =
+            preferred_filesystem::in_context(asked.volume_capability.as_ref(), &asked.volume_context);
         self.run(volume.id.clone(), Call::Stage { volume, naming, preferred }, deadline).await?;
         Ok(Response::new(pb::NodeStageVolumeResponse {}))
     }
@@ -183,7 +184,8 @@ impl pb::node_server::Node for NodeService {
         let contexts = [&asked.publish_context, &asked.volume_context];
         let volume = volume(&asked.volume_id, asked.volume_capability.as_ref(), contexts, staging_path)?;
         let (id, naming) = (volume.id.clone(), self.naming(&volume.id).await);
-        let preferred = preferred_filesystem::of(asked.volume_capability.as_ref(), &asked.volume_context)?;
+        let preferred =
+            preferred_filesystem::in_context(asked.volume_capability.as_ref(), &asked.volume_context);
         let call = Call::Publish { volume, naming, preferred, target, read_only: asked.readonly };
         self.run(id, call, deadline).await?;
         Ok(Response::new(pb::NodePublishVolumeResponse {}))

@@ -16,6 +16,11 @@ pub(super) fn of(capability: Option<&pb::VolumeCapability>, settings: &Map) -> R
     Ok(named.map(|(_, name)| name.parse()).transpose()?.filter(|fs_type| *fs_type != FsType::Ext4))
 }
 
+/// The context of a volume that somebody has registered may have any text under that key, and it must still mount.
+pub(super) fn in_context(capability: Option<&pb::VolumeCapability>, context: &Map) -> Option<FsType> {
+    of(capability, context).ok().flatten()
+}
+
 /// Returns the capabilities as they are once each has the filesystem that [`of`] finds for it.
 pub(super) fn applied(
     capabilities: &[pb::VolumeCapability],

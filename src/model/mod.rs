@@ -7,6 +7,7 @@ mod error;
 #[cfg(test)]
 pub(crate) mod examples;
 mod ids;
+pub(crate) mod json;
 mod move_state;
 pub mod parameters;
 pub mod placement;

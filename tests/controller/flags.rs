@@ -18,7 +18,7 @@ fn the_incumbents_job_lines_run_unchanged() {
          --log-json-split-stream=false --log-text-info-buffer-size=0 --log-json-info-buffer-size=1Ki -v=4 \
          --aws-sdk-debug-log=True --extra-volume-tags=Unused=1 --warn-on-invalid-tag=true --deprecated-metrics=false \
          --enable-node-local-volumes=false --enable-otel-tracing=false --kubeconfig=/nonexistent --extra-tags=NomadCluster=ops",
-        " --batching true --kubeconfig=  --metrics-cert-file= --metrics-key-file= --default-zone  --k8s-tag-cluster-id  \
+        " --batching true --kubeconfig=  --metrics-cert-file= --metrics-key-file= --default-zone  --cluster-id  \
          --enable-node-local-volumes False --extra-tags=NomadCluster=ops ",
     ];
     for (number, line) in lines.into_iter().enumerate() {

@@ -100,6 +100,8 @@ fn the_filesystem_parameter_decides_for_a_blank_volume_and_not_for_one_that_has_
     }
     assert_eq!([blank.blkid("TYPE"), used.blkid("TYPE")], ["xfs", "ext4"]);
     assert!(used.has_data(&used.target));
+    used.volume_context.insert("fstype".into(), "ext2".into());
+    plugin.set_up(&used);
 }
 
 /// With millions of files, that would hold a pod up for many minutes.

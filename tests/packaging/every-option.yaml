@@ -27,7 +27,7 @@ controller:
   podAnnotations: {note: text}
   nodeSelector: {pool: system}
   serviceAccount:
-    annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::111122223333:role/zonal-csi"}
+    annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::111122223333:role/zonal-csi", note: "{{ for another tool }}"}
 sidecars:
   snapshotter: {forceEnable: true, env: [{name: GOMAXPROCS, value: "2"}]}
 node:

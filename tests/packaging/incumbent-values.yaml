@@ -34,5 +34,5 @@ additionalDaemonSets:
   small: {nodeSelector: {node.kubernetes.io/instance-type: c5.large}, volumeAttachLimit: 15}
 defaultStorageClass: {enabled: true}
 storageClasses:
-  - {name: fast, parameters: {type: gp3, iops: 4000}}
+  - {name: fast, provisioner: ebs.csi.aws.com, parameters: {type: gp3, iops: 4000}}
 helmTester: {enabled: false}

@@ -31,7 +31,13 @@ async fn the_defaults_that_an_installation_relies_on_are_spelled_out() {
         "driverName": INCUMBENT,
         "image": {"repository": "r.example:5000/zonal"},
         "awsAccessSecret": {"name": "aws-secret"},
-        "controller": {"serviceAccount": {"name": "ebs-csi-controller-sa"}},
+        "controller": {
+            "serviceAccount": {"name": "ebs-csi-controller-sa"},
+            "tolerations": [
+                {"key": "CriticalAddonsOnly", "operator": "Exists"},
+                {"effect": "NoExecute", "operator": "Exists", "tolerationSeconds": 300},
+            ],
+        },
         "node": {"serviceAccount": {"name": "ebs-csi-node-sa"}},
         "storageClasses": [],
         "volumeSnapshotClasses": [],
@@ -52,10 +58,13 @@ async fn the_defaults_that_an_installation_relies_on_are_spelled_out() {
 async fn values_that_cost_more_differ_or_are_not_supported_are_named() {
     let text = r#"
         fips: true
+        image: {containerRegistry: mirror.example/}
+        additionalDaemonSets: {plain: {}}
         awsAccessSecret: null
         proxy: {http_proxy: "http://me:hunter2@proxy:3128"}
         controller:
           replicas: 3
+          defaultFsType: ext2
           httpEndpoint: 0.0.0.0:8080
           volumeModificationFeature: {enabled: true}
           additionalArgs: [--alsologtostderr]
@@ -72,6 +81,7 @@ async fn values_that_cost_more_differ_or_are_not_supported_are_named() {
     let (code, report) = from_file("--values", text).await;
     let expected = [
         ("unknown", "controller.replicas"),
+        ("unsupported", "defaultFsType"),
         ("unsupported", "VolumeAttributesClass"),
         ("unsupported", "--alsologtostderr"),
         ("unsupported", "metadata labeler"),
@@ -84,6 +94,9 @@ async fn values_that_cost_more_differ_or_are_not_supported_are_named() {
     assert_finds(&report, &expected);
     let values = &report["values"];
     assert_eq!((code, &values["controller"]["ports"]), (3, &json!({"metrics": 8080})));
+    assert_eq!(values["image"], json!({"repository": "r.example:5000/zonal"}));
+    assert_eq!(values["additionalDaemonSets"], json!({"plain": {}}));
+    assert_eq!(values["storageClasses"][0]["allowVolumeExpansion"], false);
     assert_eq!(values.get("awsAccessSecret"), Some(&Value::Null));
     assert!(!report.to_string().contains("hunter2"), "{report}");
 }
@@ -115,11 +128,11 @@ async fn a_nomad_job_gives_the_same_changes_as_hcl_and_as_json() {
         driver = "docker"
         config {
           image = "public.ecr.aws/ebs-csi-driver/aws-ebs-csi-driver:v1.64.0"
-          args  = ["node", "--endpoint=${CSI_ENDPOINT}", "--logtostderr", ""]
+          args  = ["node", "--endpoint", "${CSI_ENDPOINT}", "--vmodule=aws-ebs-csi-driver", ""]
         }
         csi_plugin { id = "aws-ebs0" }
     } } }"#;
-    let args = ["node", "--endpoint=${CSI_ENDPOINT}", "--logtostderr", ""];
+    let args = ["node", "--endpoint", "${CSI_ENDPOINT}", "--vmodule=aws-ebs-csi-driver", ""];
     let task = json!({"Name": "plugin", "Config": {"args": args}, "CSIPluginConfig": {"ID": "aws-ebs0"}});
     let other = json!({"Name": "logs", "CSIPluginConfig": null});
     let as_json = json!({"Job": {"ID": "ebs", "TaskGroups": [{"Tasks": [task, other]}]}}).to_string();
@@ -173,6 +186,7 @@ async fn the_eks_add_on_is_read_from_its_objects_which_stay_as_they_are() {
         "efs",
         json!({"provisioner": "efs.csi.aws.com", "parameters": {"type": "io1", "iopsPerGB": "10"}}),
     );
+    world.edit("storageclasses", "ebs-csi-default-sc", json!({"provisioner": INCUMBENT}));
     world.bind("cache", INCUMBENT, "local-ebs://dev/xvdf");
     let objects = || {
         ["deployments", "daemonsets", "storageclasses", "persistentvolumes"].map(|kind| world.api.all(kind))
@@ -194,7 +208,11 @@ async fn the_eks_add_on_is_read_from_its_objects_which_stay_as_they_are() {
     assert_eq!(node["serviceAccount"], json!({"name": "its-own", "annotations": {"role": "node"}}));
     assert_eq!(node["additionalArgs"], json!(["--legacy-xfs=true"]));
     assert_eq!(report["values"]["additionalDaemonSets"]["small"]["additionalArgs"], json!([]));
-    assert_finds(&report, &[("cost", "StorageClass"), ("unsupported", "node-local")]);
+    assert_finds(
+        &report,
+        &[("cost", "StorageClass"), ("unsupported", "node-local"), ("unchecked", "lack: io.")],
+    );
+    assert_eq!(report["values"]["storageClasses"][0]["name"], "ebs-csi-default-sc");
     assert!(code == 3 && report["steps"].to_string().contains("delete the EKS add-on"), "{report}");
     assert_eq!(objects(), before);
 }

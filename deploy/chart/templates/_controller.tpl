@@ -4,7 +4,7 @@
 - --driver-name={{ .Values.driverName }}
 - --logging-format={{ $controller.loggingFormat }}
 {{- with $controller.k8sTagClusterId }}
-- {{ printf "--cluster-id=%s" (tpl (include "zonal.text" .) $) | quote }}
+- {{ printf "--cluster-id=%s" (include "zonal.expanded" (list $ .)) | quote }}
 {{- end }}
 {{- with $controller.maxReadLag }}
 - --max-read-lag={{ . }}
@@ -125,7 +125,10 @@ steward-metrics: {{ include "zonal.port" (list "steward.metrics" .Values.steward
 {{- $resizer := list "--timeout=60s" "--workers=100" "--handle-volume-inuse-error=false" }}
 {{- $resizer = append $resizer (printf "--extra-modify-metadata=%t" $metadata) }}
 {{- $snapshotter := list "--timeout=60s" "--worker-threads=100" (printf "--extra-create-metadata=%t" $metadata) }}
+{{- /* The snapshotter has had this gate since version 8.2. */}}
+{{- if not (regexMatch "^v([0-7]|8\\.[01])\\." (toString .Values.sidecars.snapshotter.image.tag)) }}
 {{- $snapshotter = append $snapshotter (printf "--feature-gates=CSIVolumeGroupSnapshot=%t" (include "zonal.groupSnapshots" . | empty | not)) }}
+{{- end }}
 {{- include "zonal.sidecar" (list . "provisioner" $provisioner) }}
 {{ include "zonal.sidecar" (list . "attacher" $attacher) }}
 {{ include "zonal.sidecar" (list . "resizer" $resizer) }}

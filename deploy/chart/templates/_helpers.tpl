@@ -32,6 +32,23 @@ app.kubernetes.io/component: {{ last . }}
 {{ kindIs "string" . | ternary . (toJson .) }}
 {{- end }}
 
+{{/* Takes (list $ TEXT). Text that refers to Helm's objects is a template. Other braces may be meant for another tool. */}}
+{{- define "zonal.expanded" -}}
+{{- $text := include "zonal.text" (last .) }}
+{{- if regexMatch "\\{\\{.*\\.(Values|Release|Chart)\\b" $text }}{{ tpl $text (first .) }}{{ else }}{{ $text }}{{ end }}
+{{- end }}
+
+{{/* Prints the entries of foreign-values.yaml whose values are set. */}}
+{{- define "zonal.foreignValues" -}}
+{{- $set := list }}
+{{- range .Files.Get "foreign-values.yaml" | fromYamlArray }}
+{{- $value := $.Values }}
+{{- range splitList "." .key }}{{ $value = and $value (get $value .) }}{{ end }}
+{{- if $value }}{{ $set = append $set . }}{{ end }}
+{{- end }}
+{{- toYaml $set }}
+{{- end }}
+
 {{/* Takes (list $ IMAGE). */}}
 {{- define "zonal.image" -}}
 {{- $root := first . }}
@@ -132,7 +149,7 @@ imagePullSecrets:
 {{- if pick $changes "volumeAttachLimit" "reservedVolumeAttachments" }}
 {{- $base = omit $base "volumeAttachLimit" "reservedVolumeAttachments" }}
 {{- end }}
-{{- $_ := set $sets (printf "node-%s" $name) (mergeOverwrite (omit (deepCopy $base) "enableLinux") $changes) }}
+{{- $_ := set $sets (printf "node-%s" $name) (mergeOverwrite (deepCopy $base) $changes) }}
 {{- end }}
 {{- range $component, $values := $sets }}
 {{- $_ := set $sets $component (merge (dict "namespace" ($values.namespaceOverride | default $.Release.Namespace)) $values) }}

@@ -12,7 +12,7 @@ metadata:
   {{- with $account.annotations }}
   annotations:
     {{- range $key, $value := . }}
-    {{ quote $key }}: {{ tpl $value $.root | quote }}
+    {{ quote $key }}: {{ include "zonal.expanded" (list $.root $value) | quote }}
     {{- end }}
   {{- end }}
 {{- if eq (toJson $account.automountServiceAccountToken) "false" }}

@@ -1,12 +1,10 @@
 {{- /* Refuses what cannot work, before anything in the cluster is changed. */}}
 
-{{- range .Files.Get "foreign-values.yaml" | fromYamlArray }}
-{{- $value := $.Values }}
-{{- range splitList "." .key }}{{ $value = and $value (get $value .) }}{{ end }}
-{{- if and .refused $value }}{{ fail (printf "%s cannot be set. %s" .key .why) }}{{ end }}
+{{- range include "zonal.foreignValues" . | fromYamlArray }}
+{{- if .refused }}{{ fail (printf "%s cannot be set. %s" .key .why) }}{{ end }}
 {{- end }}
 
-{{- if hasSuffix "aws-ebs-csi-driver" .Values.image.repository }}
+{{- if regexMatch "/(ebs-csi-driver|eks|provider-aws)/aws-ebs-csi-driver$" .Values.image.repository }}
 {{- fail "image.repository is aws-ebs-csi-driver's image. Name that of zonal-csi, and remove image.tag. zonal-csi migrate --values FILE translates a whole file." }}
 {{- end }}
 

@@ -11,7 +11,7 @@ parameters:
   {{ quote $key }}: {{ include "zonal.text" $value | quote }}
   {{- end }}
 {{- end }}
-{{- with omit $class "name" "annotations" "labels" "parameters" }}
+{{- with omit $class "name" "annotations" "labels" "parameters" "provisioner" "driver" }}
 {{ toYaml . }}
 {{- end }}
 {{- end }}

@@ -3,16 +3,16 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{
-    items, text,
-    values::{SIDECARS, merge},
+use super::values::{SIDECARS, merge};
+use crate::{
+    model::json::{items, text},
+    orchestrator::kubernetes::incumbent::{Installation, PLUGIN_CONTAINER},
 };
-use crate::orchestrator::kubernetes::incumbent::{Installation, PLUGIN_CONTAINER};
 
 const NODE: &str = "ebs-csi-node";
 
 /// What that chart sets by itself. A name that ends in `=` stands for every value of the flag.
-const OWN_FLAGS: &[&str] = &[
+const ITS_FLAGS: &[&str] = &[
     "controller",
     "node",
     "--endpoint=",
@@ -42,9 +42,9 @@ const OWN_FLAGS: &[&str] = &[
     "--k8s-tag-cluster-id=",
     "--extra-tags=",
 ];
-const OWN_VARIABLES: &[&str] =
+const ITS_VARIABLES: &[&str] =
     &["CSI_ENDPOINT", "CSI_NODE_NAME", "AWS_SAGEMAKER_ENDPOINT", "GODEBUG", "ADDRESS", "ENABLE_VAC_FALLBACK"];
-const OWN_VOLUMES: &[&str] = &[
+const ITS_VOLUMES: &[&str] = &[
     "socket-dir",
     "kubelet-dir",
     "plugin-dir",
@@ -55,7 +55,7 @@ const OWN_VOLUMES: &[&str] = &[
     "selinux-config",
 ];
 /// The prefixes of the labels and annotations that name the old release, or that tools have added.
-const OWN_MARKS: &[&str] = &[
+const ITS_MARKS: &[&str] = &[
     "app.kubernetes.io/",
     "helm.sh/",
     "meta.helm.sh/",
@@ -104,14 +104,21 @@ pub(super) fn values(installation: &Installation) -> Value {
     values
 }
 
-/// Whether uninstalling aws-ebs-csi-driver deletes this object.
-fn goes_with(object: &Value, deployment: &Value) -> bool {
-    let release = |it: &Value| it["metadata"]["annotations"]["meta.helm.sh/release-name"].clone();
-    let name = |it: &Value| it["metadata"]["labels"]["app.kubernetes.io/name"].clone();
-    match release(deployment) {
-        Value::Null => !name(object).is_null() && name(object) == name(deployment),
-        own => release(object) == own,
-    }
+/// Whether uninstalling aws-ebs-csi-driver is known to delete this object.
+pub(super) fn goes_with(object: &Value, deployment: &Value) -> bool {
+    let mark = |it: &Value, kind: &str, key: &str| {
+        text(&it["metadata"][kind][key]).split(':').next().unwrap_or_default().to_owned()
+    };
+    let owners = [
+        ("annotations", "meta.helm.sh/release-name"),
+        ("annotations", "argocd.argoproj.io/tracking-id"),
+        ("labels", "app.kubernetes.io/name"),
+    ];
+    let owner = owners.into_iter().find(|(kind, key)| !mark(deployment, kind, key).is_empty());
+    let has_same_owner =
+        owner.is_some_and(|(kind, key)| mark(object, kind, key) == mark(deployment, kind, key));
+    let is_kept = mark(object, "annotations", "helm.sh/resource-policy") == "keep";
+    !is_kept && (has_same_owner || object["metadata"]["name"] == "ebs-csi-default-sc")
 }
 
 fn controller(installation: &Installation) -> Value {
@@ -156,7 +163,7 @@ fn workload(object: &Value) -> Value {
     let (pod, metadata) = (pod(object), &object["spec"]["template"]["metadata"]);
     let plugin = container(object, PLUGIN_CONTAINER).unwrap_or(&Value::Null);
     let added =
-        |list| unless_empty(items(list).filter(|it| !OWN_VOLUMES.contains(&text(&it["name"]))).collect());
+        |list| unless_empty(items(list).filter(|it| !ITS_VOLUMES.contains(&text(&it["name"]))).collect());
     let mut values = json!({
         "additionalArgs": unless_empty(other_flags(plugin)),
         "logLevel": flags(plugin, "--v=").last().and_then(|level| level.parse::<u8>().ok()),
@@ -236,7 +243,7 @@ fn flags<'a>(container: &'a Value, prefix: &'a str) -> impl Iterator<Item = &'a 
 
 fn other_flags(container: &Value) -> Vec<&Value> {
     let is_own =
-        |arg: &str| OWN_FLAGS.iter().any(|own| arg == *own || (own.ends_with('=') && arg.starts_with(own)));
+        |arg: &str| ITS_FLAGS.iter().any(|own| arg == *own || (own.ends_with('=') && arg.starts_with(own)));
     items(&container["args"]).filter(|arg| !is_own(text(arg))).collect()
 }
 
@@ -247,13 +254,13 @@ fn other_variables(container: &Value) -> Vec<&Value> {
         source["name"] == "aws-secret" && ["key_id", "access_key"].contains(&text(&source["key"]))
     };
     items(&container["env"])
-        .filter(|it| !OWN_VARIABLES.contains(&text(&it["name"])) && !is_default_secret(it))
+        .filter(|it| !ITS_VARIABLES.contains(&text(&it["name"])) && !is_default_secret(it))
         .collect()
 }
 
 fn other_marks(marks: &Value) -> Map<String, Value> {
     let mut marks = marks.as_object().cloned().unwrap_or_default();
-    marks.retain(|key, _| key != "app" && !OWN_MARKS.iter().any(|own| key.starts_with(own)));
+    marks.retain(|key, _| key != "app" && !ITS_MARKS.iter().any(|own| key.starts_with(own)));
     marks
 }
 

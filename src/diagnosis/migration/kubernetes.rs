@@ -3,12 +3,16 @@
 use serde_json::{Value, json};
 
 use super::{
-    BEFORE_GOING_BACK, FlagCheck, Migration, differs, flag_findings, installed, items, parameters, step,
-    text, unsupported, values,
+    BEFORE_GOING_BACK, FlagCheck, Migration, differs, flag_findings, installed, parameters, split_image,
+    step, unsupported, values,
 };
 use crate::{
     diagnosis::{Finding, Fix},
-    model::{Map, Result, listed, shell_word},
+    model::{
+        Map, Result,
+        json::{items, text},
+        listed, shell_word,
+    },
     orchestrator::kubernetes::incumbent::{Installation, Reliances},
 };
 
@@ -33,17 +37,17 @@ enum Installer<'a> {
 
 impl Target<'_> {
     /// A later file wins over an earlier one.
-    pub fn migrate_values(&self, files: Vec<Value>) -> Result<Migration> {
+    pub fn migrate_values(&self, files: Vec<Value>, namespace: &str) -> Result<Migration> {
         let mut theirs = json!({});
         files.into_iter().for_each(|file| values::merge(&mut theirs, file));
         let classes = ["storageClasses", "volumeSnapshotClasses"]
             .map(|kind| Vec::from_iter(items(&theirs[kind]).cloned()));
-        let mut migration = self.migrate(theirs, &Installer::Unknown, "kube-system")?;
+        let mut migration = self.migrate(theirs, &Installer::Unknown, namespace)?;
         migration.findings.extend(class_findings(&classes[0], &classes[1], &[]));
         migration.findings.push(
             Finding::warning(
                 "unchecked",
-                "A values file shows neither the cluster's other classes, nor its volumes and nodes.",
+                "A values file shows neither the cluster's other classes, nor its volumes and nodes, nor an endpoint in the ConfigMap aws-meta.",
             )
             .fix("To check those, run this on the cluster, without --values.", None),
         );
@@ -62,6 +66,18 @@ impl Target<'_> {
         let Installation { storage_classes, snapshot_classes, attributes_classes, reliances, .. } =
             installation;
         migration.findings.extend(class_findings(storage_classes, snapshot_classes, attributes_classes));
+        if !matches!(installer, Installer::Helm { .. }) {
+            let classes = storage_classes.iter().chain(snapshot_classes);
+            let others = listed(
+                classes
+                    .filter(|it| !installed::goes_with(it, &installation.controller))
+                    .map(|it| text(&it["metadata"]["name"])),
+            );
+            migration.findings.extend((!others.is_empty()).then(|| {
+                Finding::warning("unchecked", format!("It is not known whether uninstalling deletes these classes, which the values lack: {others}."))
+                    .fix("If they were installed together with the old driver, add them to the values.", None)
+            }));
+        }
         migration.findings.extend(reliance_findings(reliances));
         migration.findings.extend(installation.has_beta_attributes.then(|| {
             unsupported("The cluster's VolumeAttributesClasses have the beta API. They are ignored before Kubernetes 1.34.")
@@ -71,14 +87,8 @@ impl Target<'_> {
 
     fn migrate(&self, theirs: Value, installer: &Installer, namespace: &str) -> Result<Migration> {
         let (mut values, mut findings) = values::translate(theirs)?;
-        match self
-            .image
-            .map(|image| image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).ok_or(image))
-        {
-            Some(Ok((repository, tag))) => {
-                values::merge(&mut values, json!({"image": {"repository": repository, "tag": tag}}))
-            }
-            Some(Err(repository)) => values["image"]["repository"] = json!(repository),
+        match self.image {
+            Some(image) => set_image(&mut values, image),
             None => findings.push(
                 Finding::warning("image", "The values name no image.").fix("Pass yours with --image.", None),
             ),
@@ -96,42 +106,60 @@ impl Target<'_> {
             args.extend(items(&own["additionalArgs"]).map(|arg| text(arg).to_owned()));
             findings.extend(flag_findings(&owner, &args, self.check));
         }
-        let (steps, steps_back) = self.steps(installer, &shell_word(namespace));
+        let (steps, steps_back) = self.steps(installer, &shell_word(namespace), &values);
         Ok(Migration { values: Some(values), findings, steps, steps_back, ..Migration::default() })
     }
 
-    fn steps(&self, installer: &Installer, namespace: &str) -> (Vec<Fix>, Vec<Fix>) {
+    fn steps(&self, installer: &Installer, namespace: &str, values: &Value) -> (Vec<Fix>, Vec<Fix>) {
         let meanwhile = "Mounted volumes keep working, and new attachments wait for the next step.";
+        let when = "Once no claim is waiting for a new volume";
+        let release =
+            format!("zonal-csi {} --namespace {namespace} --values {VALUES_FILE}", shell_word(self.chart));
         let save = self.values_command.as_ref().map(|command| saving(command, VALUES_FILE));
-        let mut there =
-            vec![step(format!("Save the values as {VALUES_FILE}, while the old driver is installed."), save)];
-        let mut reinstall = step("Install aws-ebs-csi-driver as it was installed before.", None);
+        let mut there = vec![
+            step(format!("Save the values as {VALUES_FILE}, while the old driver is installed."), save),
+            step("See that the chart takes them.", format!("helm template {release} > /dev/null")),
+        ];
+        let mut reinstall = "Install aws-ebs-csi-driver as it was installed before.".to_owned();
         match installer {
-            Installer::Helm { release } => {
-                let release = format!("{} --namespace {namespace}", shell_word(release));
-                there.extend([
-                    step("Keep the old values, for the way back.", saving(&format!("helm get values {release} --output yaml"), OLD_VALUES_FILE)),
-                    step(format!("Once no claim is waiting for a new volume, uninstall the old driver. {meanwhile}"), format!("helm uninstall {release} --cascade foreground --wait")),
-                ]);
-                reinstall = step(format!("Install the same version of aws-ebs-csi-driver's chart again, with {OLD_VALUES_FILE}."), None);
+            Installer::Helm { release: old } => {
+                let old = format!("{} --namespace {namespace}", shell_word(old));
+                let keep = saving(&format!("helm get values {old} --output yaml"), OLD_VALUES_FILE);
+                let advice = format!(
+                    "{when}, uninstall the old driver. {meanwhile} If the driver is a dependency of another chart, this does \
+                     nothing, and you have to turn that dependency off."
+                );
+                let uninstall = format!(
+                    "helm get metadata {old} | grep -x 'CHART: aws-ebs-csi-driver' && helm uninstall {old} --cascade foreground --wait"
+                );
+                there.extend([step("Keep the old values, for the way back.", keep), step(advice, uninstall)]);
+                reinstall = format!("Install the same version of aws-ebs-csi-driver's chart again, with {OLD_VALUES_FILE}.");
             }
             Installer::Eks => there.push(step(
                 format!(
-                    "Once no claim is waiting for a new volume, delete the EKS add-on aws-ebs-csi-driver. {meanwhile} If the add-on \
-                     owns a Pod Identity association, create that again, for the same service account."
+                    "{when}, delete the EKS add-on aws-ebs-csi-driver. {meanwhile} If the add-on owns a Pod Identity \
+                     association, create that again, for the same service account."
                 ),
                 None,
             )),
-            Installer::Unknown => there.push(step(
-                format!("Once no claim is waiting for a new volume, uninstall the old driver, and wait until its pods are gone. {meanwhile}"),
-                None,
-            )),
+            Installer::Unknown => {
+                there.push(step(format!("{when}, uninstall the old driver, and wait until its pods are gone. {meanwhile}"), None));
+            }
         }
-        let chart = shell_word(self.chart);
-        there.extend([
-            step("Install zonal-csi, in the namespace that the old driver had.", format!("helm upgrade --install zonal-csi {chart} --namespace {namespace} --values {VALUES_FILE} --wait")),
-            step("Check its permissions.", format!("kubectl --namespace {namespace} exec deployment/zonal-csi-controller -- zonal-csi doctor controller")),
-        ]);
+        let advice = format!(
+            "Install zonal-csi. IRSA and Pod Identity need {namespace} to be the old driver's namespace."
+        );
+        there.push(step(advice, format!("helm upgrade --install {release} --wait")));
+        if values["nodeComponentOnly"] != true {
+            let controller = shell_word(&format!(
+                "deployment/{}-controller",
+                values["fullnameOverride"].as_str().unwrap_or("zonal-csi")
+            ));
+            there.push(step(
+                "Check its permissions.",
+                format!("kubectl --namespace {namespace} exec {controller} -- zonal-csi doctor controller"),
+            ));
+        }
         let uninstall =
             format!("helm uninstall zonal-csi --namespace {namespace} --cascade foreground --wait");
         (
@@ -139,9 +167,23 @@ impl Target<'_> {
             vec![
                 step(BEFORE_GOING_BACK, None),
                 step(format!("Uninstall zonal-csi. {meanwhile}"), uninstall),
-                reinstall,
+                step(reinstall, None),
             ],
         )
+    }
+}
+
+/// The chart puts `containerRegistry` in front of every image, so that stays only if this one is there too.
+fn set_image(values: &mut Value, image: &str) {
+    let mirror = format!("{}/", text(&values["image"]["containerRegistry"]).trim_end_matches('/'));
+    let in_mirror = image.strip_prefix(&mirror);
+    if in_mirror.is_none() {
+        values::take(values, "image.containerRegistry");
+    }
+    let (repository, tag) = split_image(in_mirror.unwrap_or(image));
+    values["image"]["repository"] = json!(repository);
+    if let Some(tag) = tag {
+        values["image"]["tag"] = json!(tag);
     }
 }
 

@@ -72,10 +72,12 @@ fn flag_findings(owner: &str, args: &[String], check: FlagCheck) -> Vec<Finding>
     findings
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+/// Splits an image's name into its repository and its tag. A digest counts as part of the tag.
+fn split_image(image: &str) -> (&str, Option<&str>) {
+    let name = image.rfind('/').map_or(0, |slash| slash + 1);
+    let colon = image.char_indices().find(|(index, character)| *index >= name && *character == ':');
+    match colon.and_then(|(index, _)| image.split_at_checked(index)) {
+        Some((repository, tag)) => (repository, tag.strip_prefix(':')),
+        None => (image, None),
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{BEFORE_GOING_BACK, FlagCheck, Migration, differs, flag_findings, parameters, step};
+use super::{BEFORE_GOING_BACK, FlagCheck, Migration, differs, flag_findings, parameters, split_image, step};
 use crate::{
     diagnosis::{Finding, Severity},
     model::{INCUMBENT_DRIVER_NAME, listed},
@@ -32,7 +32,7 @@ pub(crate) fn migrate(
     let (mut changes, mut findings) = (Vec::new(), Vec::new());
     let version = env!("CARGO_PKG_VERSION");
     let image = match image {
-        Some(image) if image.rsplit('/').next().is_some_and(|name| name.contains(':')) => image.to_owned(),
+        Some(image) if split_image(image).1.is_some() => image.to_owned(),
         Some(repository) => format!("{repository}:{version}"),
         None => {
             findings.push(
@@ -45,14 +45,12 @@ pub(crate) fn migrate(
     for task in tasks {
         let owner = format!("task {} of job {}", task.name, task.job);
         let mut args = task.args.clone();
-        args.retain(|arg| !arg.ends_with("aws-ebs-csi-driver") && !arg.starts_with("--driver-name="));
+        args.retain(|arg| !arg.starts_with("--driver-name="));
         if args.first().is_none_or(|mode| mode.starts_with('-')) {
             args.insert(0, "all".to_owned());
         }
         args.push(format!("--driver-name={INCUMBENT_DRIVER_NAME}"));
-        // Nomad fills these in when the task starts.
-        let literal: Vec<_> = args.iter().filter(|arg| !arg.contains("${")).cloned().collect();
-        findings.extend(flag_findings(&owner, &literal, check));
+        findings.extend(flag_findings(&owner, &without_variables(&args), check));
         if task.has_entrypoint {
             findings.push(
                 differs(format!("The {owner} has a command or an entrypoint."))
@@ -94,6 +92,19 @@ pub(crate) fn migrate(
         step(format!("Stop the steward, and run the old jobs again, with {old_images}."), None),
     ];
     Migration { values: None, tasks: changes, findings, steps, steps_back }
+}
+
+/// Leaves out each flag whose value Nomad fills in when the task starts.
+fn without_variables(args: &[String]) -> Vec<String> {
+    let mut literal = Vec::new();
+    for arg in args {
+        if !arg.contains("${") {
+            literal.push(arg.clone());
+        } else if !arg.starts_with('-') {
+            literal.pop_if(|flag| flag.starts_with('-') && !flag.contains('='));
+        }
+    }
+    literal
 }
 
 fn unread_volumes() -> Vec<Finding> {

@@ -3,10 +3,14 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{differs, text, unsupported};
+use super::{differs, unsupported};
 use crate::{
     diagnosis::Finding,
-    model::{Error, INCUMBENT_DRIVER_NAME, Result, listed},
+    model::{
+        Error, INCUMBENT_DRIVER_NAME, Result,
+        json::{items, text},
+        listed,
+    },
 };
 
 const SCHEMA: &str = include_str!("../../../deploy/chart/values.schema.json");
@@ -38,9 +42,9 @@ pub(super) fn translate(mut values: Value) -> Result<(Value, Vec<Finding>)> {
     let foreign: Vec<Foreign> =
         serde_saphyr::from_str(FOREIGN_VALUES).map_err(|error| built_in(error.to_string()))?;
 
-    let mut findings = Vec::new();
-    let mut unknown = Vec::new();
-    keep_known(&mut values, &schema, &schema, "", &mut unknown)?;
+    let mut sieve = Sieve { root: &schema, unknown: Vec::new(), findings: Vec::new() };
+    sieve.keep_known(&mut values, &schema, "")?;
+    let Sieve { unknown, mut findings, .. } = sieve;
     if !unknown.is_empty() {
         findings.push(Finding::warning(
             "unknown",
@@ -62,6 +66,9 @@ pub(super) fn translate(mut values: Value) -> Result<(Value, Vec<Finding>)> {
         .into_iter()
         .flatten()
         .for_each(|(_, it)| drop_unset_limits(it));
+    for class in values.get_mut("storageClasses").and_then(Value::as_array_mut).into_iter().flatten() {
+        class["allowVolumeExpansion"] = json!(class["allowVolumeExpansion"] == true);
+    }
     findings.extend(differences(&values));
 
     let mut ours = its_defaults(&values);
@@ -81,6 +88,7 @@ pub(super) fn merge(into: &mut Value, from: Value) {
 
 /// The defaults of aws-ebs-csi-driver's chart that an installation relies on, where ours differ.
 fn its_defaults(values: &Value) -> Value {
+    let for_a_while = json!({"effect": "NoExecute", "operator": "Exists", "tolerationSeconds": 300});
     let mut defaults = json!({
         "driverName": INCUMBENT_DRIVER_NAME,
         "awsAccessSecret": {"name": "aws-secret"},
@@ -90,6 +98,11 @@ fn its_defaults(values: &Value) -> Value {
         "storageClasses": [],
         "volumeSnapshotClasses": [],
     });
+    defaults["controller"]["tolerations"] =
+        json!([{"key": "CriticalAddonsOnly", "operator": "Exists"}, for_a_while]);
+    if values["node"]["tolerateAllTaints"] == false {
+        defaults["node"]["tolerations"] = json!([for_a_while]);
+    }
     for component in ["controller", "node"].into_iter().filter(|it| values[it]["enableMetrics"] == true) {
         let monitor = json!({"enabled": "auto", "interval": "15s"});
         merge(
@@ -100,44 +113,51 @@ fn its_defaults(values: &Value) -> Value {
     defaults
 }
 
-/// Removes the keys that `schema` refuses, and those that are null or empty. The paths of the former go to `unknown`.
-fn keep_known(
-    value: &mut Value,
-    schema: &Value,
-    root: &Value,
-    path: &str,
-    unknown: &mut Vec<String>,
-) -> Result<()> {
-    let schema = schema["$ref"].as_str().and_then(|it| root.pointer(it.strip_prefix('#')?)).unwrap_or(schema);
-    let others = &schema["additionalProperties"];
-    if value.is_null() || (*others != false && others.get("$ref").is_none()) {
-        return Ok(());
-    }
-    let Value::Object(fields) = value else {
-        return Err(Error::invalid(format!(
-            "{} must be a map of values; check its indentation",
-            path.trim_end_matches('.')
-        )));
-    };
-    for (key, mut field) in std::mem::take(fields) {
-        match schema["properties"].get(&key).or(others.is_object().then_some(others)) {
-            None if !field.is_null() => unknown.push(format!("{path}{key}")),
-            None => {}
-            Some(inner) => {
-                keep_known(&mut field, inner, root, &format!("{path}{key}."), unknown)?;
-                let is_empty =
-                    field == json!({}) || field == "" || (field.is_null() && !REMOVABLE.contains(&&*key));
-                if !is_empty {
-                    fields.insert(key, field);
-                }
+/// Holds values against the chart's schema.
+struct Sieve<'a> {
+    root: &'a Value,
+    unknown: Vec<String>,
+    findings: Vec<Finding>,
+}
+
+impl Sieve<'_> {
+    /// Removes the keys that `schema` refuses, and those that are null or empty. `path` is empty, or ends in a dot.
+    fn keep_known(&mut self, value: &mut Value, schema: &Value, path: &str) -> Result<()> {
+        let schema =
+            schema["$ref"].as_str().and_then(|it| self.root.pointer(it.strip_prefix('#')?)).unwrap_or(schema);
+        let (others, name) = (&schema["additionalProperties"], path.trim_end_matches('.'));
+        if is_set(value) && schema["enum"].as_array().is_some_and(|choices| !choices.contains(value)) {
+            let choices = listed(items(&schema["enum"]).filter(|it| is_set(it)));
+            self.findings
+                .push(unsupported(format!("{name} is {value}, and the chart takes only {choices}.")));
+        }
+        if let Value::Array(list) = value {
+            list.iter_mut().try_for_each(|item| self.keep_known(item, &schema["items"], path))?;
+        }
+        if value.is_null() || (*others != false && others.get("$ref").is_none()) {
+            return Ok(());
+        }
+        let Value::Object(fields) = value else {
+            return Err(Error::invalid(format!("{name} must be a map of values; check its indentation")));
+        };
+        for (key, mut field) in std::mem::take(fields) {
+            let Some(inner) = schema["properties"].get(&key).or(others.is_object().then_some(others)) else {
+                self.unknown.extend((!field.is_null()).then(|| format!("{path}{key}")));
+                continue;
+            };
+            self.keep_known(&mut field, inner, &format!("{path}{key}."))?;
+            // A DaemonSet needs nothing but its name.
+            let is_empty = (field == json!({}) && !others.is_object()) || field == "";
+            if !is_empty && (!field.is_null() || REMOVABLE.contains(&&*key)) {
+                fields.insert(key, field);
             }
         }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Removes the value at a dotted path, and the maps that this leaves empty.
-fn take(values: &mut Value, path: &str) -> Option<Value> {
+pub(super) fn take(values: &mut Value, path: &str) -> Option<Value> {
     let fields = values.as_object_mut()?;
     let Some((key, rest)) = path.split_once('.') else { return fields.remove(path) };
     let taken = take(fields.get_mut(key)?, rest);
@@ -197,6 +217,17 @@ fn differences(values: &Value) -> Vec<Finding> {
         differs("The steward runs beside the controller. It frees the pods of a node whose instance is stopped or terminated.")
             .fix("To do without that, set steward.enabled: false.", None),
     ];
+    let is_unelected = |name: &&str| values["sidecars"][name]["leaderElection"]["enabled"] == false;
+    if let Some(name) =
+        SIDECARS.into_iter().find(is_unelected).filter(|_| values["controller"]["replicaCount"] != 1)
+    {
+        findings.push(unsupported(format!(
+            "The {name} has no leader election, which needs controller.replicaCount: 1."
+        )));
+    }
+    if items(&values["controller"]["envFrom"]).next().is_some() {
+        findings.push(differs("controller.envFrom reaches only the controller and the steward. The node plugin has node.envFrom."));
+    }
     if values["fips"] == true {
         findings.push(differs(
             "With fips, zonal-csi uses the FIPS endpoints, but its TLS library is not a validated module.",

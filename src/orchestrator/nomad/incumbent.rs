@@ -6,14 +6,17 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{hcl, http::Nomad};
-use crate::model::{Error, INCUMBENT_DRIVER_NAME, Map, Result};
+use crate::model::{
+    Error, INCUMBENT_DRIVER_NAME, Map, Result,
+    json::{items, text},
+};
 
 /// A task that has a `csi_plugin` block.
 pub(crate) struct PluginTask {
     pub job: String,
     pub name: String,
     pub image: String,
-    /// Its `command`, if any, and its `args`.
+    /// Its `args`, after its `command` if that is the mode.
     pub args: Vec<String>,
     pub has_entrypoint: bool,
 }
@@ -25,10 +28,10 @@ pub(crate) struct RegisteredVolume {
 }
 
 /// Reads a job in plain HCL, or the JSON that `nomad job run -output` and `nomad job inspect` print.
-pub(crate) fn tasks_in_file(text: &str) -> Result<Vec<PluginTask>> {
+pub(crate) fn tasks_in_file(file: &str) -> Result<Vec<PluginTask>> {
     let advice = "nomad job run -output FILE | zonal-csi migrate --job -";
-    let body: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .or_else(|_| hcl::read(text))
+    let body: Value = serde_json::from_str(file.trim_start_matches('\u{feff}'))
+        .or_else(|_| hcl::read(file))
         .map_err(|line| Error::invalid(format!("line {line} is not plain HCL or JSON; try {advice}")))?;
     let blocks = |parent: &Value, kind| parent[kind].as_object().cloned().unwrap_or_default();
     let mut tasks = tasks_of(body.get("Job").unwrap_or(&body));
@@ -56,14 +59,6 @@ pub(crate) fn tasks_in_file(text: &str) -> Result<Vec<PluginTask>> {
     Ok(tasks)
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 fn tasks_of(job: &Value) -> Vec<PluginTask> {
     let tasks = items(&job["TaskGroups"]).flat_map(|group| items(&group["Tasks"]));
     let plugins = tasks.filter(|task| task["CSIPluginConfig"].is_object());
@@ -72,7 +67,9 @@ fn tasks_of(job: &Value) -> Vec<PluginTask> {
 
 impl PluginTask {
     fn new(job: &str, name: &str, config: &Value) -> Self {
-        let words = config.get("command").into_iter().chain(items(&config["args"]));
+        let mode =
+            config.get("command").filter(|command| ["all", "controller", "node"].contains(&text(command)));
+        let words = mode.into_iter().chain(items(&config["args"]));
         Self {
             job: job.to_owned(),
             name: name.to_owned(),

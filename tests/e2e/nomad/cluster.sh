@@ -2,9 +2,12 @@
 # Nomad: a server in the rig, and a client on each machine.
 
 AGENT_CONFIG=$E2E/nomad/config/agent.hcl
+OVERLAY=$E2E/nomad/overlay.jq
+MORE_CLIENT_CONFIG=
 
-# Tasks run in a chroot, so there are no images to make.
+# Tasks run in a chroot, so there are no images to make, and a client needs nothing but its agent.
 cluster_prepare() { :; }
+prepare_client() { :; }
 
 # The agents use mutual TLS and ACLs. The server's address is not in its certificate, as is usual.
 make_credentials() {
@@ -43,10 +46,11 @@ node_start() {
   on_machine "$n" cp -a "$RIG/workload" /run/workload
   # On the machine's disk, so that Nomad links these files into each chroot and does not copy them.
   if has_postgres && [[ ! -d $tree ]]; then cp -al "$RIG/postgres" "$tree"; fi
+  prepare_client "$n"
   # No credentials or endpoints of the rig's may reach a task through the agent's environment.
   machine_daemon "$n" nomad env -i PATH="$PATH" nomad agent -client -config "$AGENT_CONFIG" \
     -config "$RIG/tls/client.hcl" -data-dir /var/lib/nomad -bind "$(machine_address "$n")" -servers "$RIG_ADDRESS" \
-    -meta "zone=$(machine_zone "$n")"
+    -meta "zone=$(machine_zone "$n")" ${MORE_CLIENT_CONFIG:+-config "$MORE_CLIENT_CONFIG"}
 }
 
 clients_are_ready() {

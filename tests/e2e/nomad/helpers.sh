@@ -16,7 +16,7 @@ client_status() { query "node/$(client_id "$1")" .Status; }
 # run_job FILE [-var NAME=VALUE]...
 run_job() {
   nomad job run -output "${@:2}" "$1" | jq --arg binary "$RIG/bin/zonal-csi" \
-    --argjson has_default_timing "$(<"$RIG/has-default-timing")" --from-file "$E2E/nomad/overlay.jq" |
+    --argjson has_default_timing "$(<"$RIG/has-default-timing")" --from-file "$OVERLAY" |
     mentions "Evaluation ID" nomad job run -detach -json -
 }
 

@@ -2,7 +2,7 @@
 
 def bounds(flags): if $has_default_timing then empty else flags end;
 
-# There is no Docker here, so the driver is a plain process that sees the machine's own paths.
+# Without Docker, the driver is a plain process that sees the machine's own paths.
 def driver(args):
   .Driver = "raw_exec"
   | .Config = {command: $binary, args: [args]}

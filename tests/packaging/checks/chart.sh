@@ -93,20 +93,20 @@ what_migrate_prints_is_taken_by_the_chart() {
 }
 
 group_snapshots_are_on_only_where_their_api_is_served() {
-  local snapshots=(--api-versions snapshot.storage.k8s.io/v1) groups=(--api-versions groupsnapshot.storage.k8s.io/v1)
+  local snapshots=(--api-versions snapshot.storage.k8s.io/v1) group_api=(--api-versions groupsnapshot.storage.k8s.io/v1)
   local state='[(container("csi-snapshotter").args[] | select(contains("Group"))),
     ([.[].rules[]?.apiGroups[], .[].apiVersion | select(startswith("groupsnapshot"))] | length)] | join(" ")'
   prints '--feature-gates=CSIVolumeGroupSnapshot=false 0' rendered "$state" "${snapshots[@]}"
-  prints '--feature-gates=CSIVolumeGroupSnapshot=true 4' rendered "$state" "${snapshots[@]}" "${groups[@]}"
-  prints '--feature-gates=CSIVolumeGroupSnapshot=false 0' rendered "$state" "${snapshots[@]}" "${groups[@]}" \
+  prints '--feature-gates=CSIVolumeGroupSnapshot=true 4' rendered "$state" "${snapshots[@]}" "${group_api[@]}"
+  prints '--feature-gates=CSIVolumeGroupSnapshot=false 0' rendered "$state" "${snapshots[@]}" "${group_api[@]}" \
     --set sidecars.snapshotter.groupSnapshots=false
 }
 
 # On its node's network, the controller's pod shares its ports with the node plugin, and with the EFS driver's 9809.
 no_two_containers_have_one_port_and_each_port_can_be_moved() {
   local options=(--values "$REPO/tests/packaging/every-option.yaml") moved=controller.ports.health=1,controller.ports.metrics=2
-  local ports='[(pod("Deployment"), pod("DaemonSet")).containers[].ports[].containerPort]'
-  prints true rendered "$ports + [9809] | length == (unique | length)" "${options[@]}"
+  local all='[(pod("Deployment"), pod("DaemonSet")).containers[].ports[].containerPort]'
+  prints true rendered "$all + [9809] | length == (unique | length)" "${options[@]}"
   moved+=,steward.ports.health=3,steward.ports.metrics=4,node.ports.health=5,node.ports.metrics=6
   moved+=,sidecars.provisioner.ports.metrics=7,sidecars.attacher.ports.metrics=8
   moved+=,sidecars.resizer.ports.metrics=9,sidecars.snapshotter.ports.metrics=10
@@ -196,11 +196,12 @@ each_alert_links_to_a_heading_of_the_troubleshooting_page() {
 }
 
 each_port_that_is_scraped_is_served() {
-  local options=(--values "$REPO/tests/packaging/every-option.yaml") ports='3301 3302 3303 3304 3305 3306 3307'
+  local served='3301 3302 3303 3304 3305 3306 3307'
+  local options=(--values "$REPO/tests/packaging/every-option.yaml")
   prints 'attacher metrics provisioner resizer snapshotter steward-metrics metrics' rendered \
     '[.[] | select(.kind == "ServiceMonitor").spec.endpoints[].port] | join(" ")' "${options[@]}"
-  prints "$ports" rendered '[.[] | select(.kind == "Service").spec.ports[].port] | sort | join(" ")' "${options[@]}"
-  prints "$ports" rendered \
+  prints "$served" rendered '[.[] | select(.kind == "Service").spec.ports[].port] | sort | join(" ")' "${options[@]}"
+  prints "$served" rendered \
     '[.. | strings | capture("^--http-endpoint=:(?<port>.*)").port] | sort | join(" ")' "${options[@]}"
 }
 

@@ -18,8 +18,9 @@ take steps '^zonal-csi migrate'
 sed -n '/^sidecars:/,$p' "$E2E/kubernetes/overlay.yaml" >>zonal-csi-values.yaml
 take steps '^helm upgrade' && fail "it was installed beside the old driver"
 mentions 'aws-ebs-csi-driver is still installed' cat "$RIG/logs/migrate.log"
-take steps '^helm get'
-take steps '^helm uninstall'
+take steps '^helm template'
+take steps '^helm get values'
+take steps 'helm uninstall'
 take steps '^zonal-csi migrate' && fail "it found a driver that is gone"
 take steps '^helm upgrade'
 take steps '^kubectl'
