@@ -193,19 +193,19 @@ sidecars:
     securityContext: {}
     # There is no memory limit, because a sidecar caches the cluster's claims and volumes, and grows with them.
     resources: {requests: {cpu: 10m, memory: 64Mi}}
-  # It takes the same values as the provisioner.
+  # It takes the same values as the provisioner. Its port for metrics is 3307.
   attacher:
     image: {repository: registry.k8s.io/sig-storage/csi-attacher, tag: v4.13.1, pullPolicy: IfNotPresent}
     logLevel: 2
     ports: {metrics: 3307}
     resources: {requests: {cpu: 10m, memory: 64Mi}}
-  # It takes the same values as the provisioner.
+  # It takes the same values as the provisioner. Its port for metrics is 3304.
   resizer:
     image: {repository: registry.k8s.io/sig-storage/csi-resizer, tag: v2.3.1, pullPolicy: IfNotPresent}
     logLevel: 2
     ports: {metrics: 3304}
     resources: {requests: {cpu: 10m, memory: 64Mi}}
-  # It takes the same values as the provisioner, and the next two.
+  # It takes the same values as the provisioner, and the next two. Its port for metrics is 3306.
   snapshotter:
     image: {repository: registry.k8s.io/sig-storage/csi-snapshotter, tag: v8.7.1, pullPolicy: IfNotPresent}
     logLevel: 2
@@ -319,7 +319,7 @@ storageClasses:
     annotations:
       storageclass.kubernetes.io/is-default-class: auto
     parameters: {type: gp3, encrypted: "true"}
-# Whether a class whose `is-default-class` annotation is `auto`, as that of `zonal-gp3` is, may become the cluster's default.
+# Whether a class whose `is-default-class` annotation is `auto`, as that of `zonal-gp3` is, may become the cluster's default when it is created. Later, use `kubectl annotate`.
 mayBecomeDefaultClass: true
 defaultStorageClass:
   # Also creates aws-ebs-csi-driver's class `ebs-csi-default-sc`, as the default.

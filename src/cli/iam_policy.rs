@@ -1,11 +1,6 @@
 //! `zonal-csi iam-policy`.
 
-use std::io::{self, Write};
-
-use clap::{
-    Args,
-    builder::{PossibleValue, PossibleValuesParser},
-};
+use clap::{Args, builder::PossibleValuesParser};
 
 use crate::ec2::{Feature, Policy};
 
@@ -26,14 +21,11 @@ pub fn run(args: IamPolicyArgs) -> anyhow::Result<()> {
     let is_named = |name| args.features.iter().any(|given| given.eq_ignore_ascii_case(name));
     let features = Feature::ALL.into_iter().filter(|it| is_named(EVERY_FEATURE) || is_named(it.name()));
     let policy = Policy::least(&Vec::from_iter(features), &args.kms_key)?;
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&policy)?)?)
+    Ok(super::report::print(serde_json::to_string_pretty(&policy)? + "\n")?)
 }
 
 fn names() -> PossibleValuesParser {
-    let features = Feature::ALL.map(|feature| PossibleValue::new(feature.name()).help(feature.meaning()));
-    PossibleValuesParser::new(
-        features.into_iter().chain([PossibleValue::new(EVERY_FEATURE).help("All of these")]),
-    )
+    PossibleValuesParser::new(Feature::ALL.map(Feature::name).into_iter().chain([EVERY_FEATURE]))
 }
 
 /// IAM matches no alias and no bare id against a key.

@@ -1,7 +1,6 @@
 //! `zonal-csi migrate`.
 
 use std::{
-    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -15,7 +14,8 @@ use super::{
     input::read_text,
     orchestrator::{Choice, OrchestratorArgs},
     pasting::Pasting,
-    report::{OutputArgs, Page},
+    progress,
+    report::{self, OutputArgs, Page},
     target::namespace,
 };
 use crate::{
@@ -75,7 +75,10 @@ pub async fn run(args: MigrateArgs, cli: Command) -> anyhow::Result<ExitCode> {
     let mut migration = args.work_out(&check).await?;
     if args.only_values {
         let values = migration.values.context("--only-values is for Kubernetes, and this is Nomad")?;
-        write!(io::stdout(), "{}", serde_saphyr::to_string(&values)?)?;
+        for finding in migration.findings.iter().filter(|it| has_problem(std::slice::from_ref(it))) {
+            progress::tell(format_args!("zonal-csi: {}", finding.summary));
+        }
+        report::print(serde_saphyr::to_string(&values)?)?;
         return Ok(ExitCode::SUCCESS);
     }
     migration.values.iter_mut().for_each(hide_secrets);
@@ -146,7 +149,7 @@ fn read_values(path: &Path) -> anyhow::Result<Value> {
     let values: Option<Value> = serde_saphyr::from_str(text).map_err(|error| {
         let place = error.location().map(|it| format!(" at line {}, column {}", it.line(), it.column()));
         anyhow::anyhow!(
-            "it is not valid YAML{}; check the indentation, and that no key is repeated",
+            "it is not valid YAML{}; check the indentation, that no key is repeated, and that it has only one document",
             place.unwrap_or_default()
         )
     })?;

@@ -36,11 +36,7 @@ mod switch;
 mod target;
 mod volumes;
 
-use std::{
-    ffi::OsString,
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{ffi::OsString, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -157,7 +153,7 @@ impl Command {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "zonal-csi", &mut script);
-                io::stdout().write_all(&script)?;
+                report::print(script)?;
             }
             Self::Sandbox(args) => sandbox::run(args).await?,
             Self::All { serve, controller, node } => serve::run(serve, Some(controller), Some(node)).await?,

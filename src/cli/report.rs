@@ -52,11 +52,16 @@ impl OutputArgs {
                 page.text
             }
         };
-        match io::stdout().write_all(text.as_bytes()) {
-            // A reader such as `head` may close the pipe early.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(if needs_attention { NEEDS_ATTENTION.into() } else { ExitCode::SUCCESS }),
-        }
+        print(text)?;
+        Ok(if needs_attention { NEEDS_ATTENTION.into() } else { ExitCode::SUCCESS })
+    }
+}
+
+/// Writes to standard output. A reader such as `head` may close the pipe early.
+pub(super) fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
+    match io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
     }
 }
 

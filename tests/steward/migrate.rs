@@ -46,6 +46,7 @@ async fn the_defaults_that_an_installation_relies_on_are_spelled_out() {
         "",
         "null\n",
         "USER-SUPPLIED VALUES:\nnull\n",
+        "aws-ebs-csi-driver: {controller: {batching: true}}\nfips: true",
         "\u{feff}# Nothing yet.\r\n---\r\ncontroller:\r\n  region:\r\n  batching: true\r\nnode: {volumeAttachLimit: 0}\r\n",
         "image: {repository: public.ecr.aws/ebs-csi-driver/aws-ebs-csi-driver, tag: v1.64.0}\nnode: {enableWindows: true}",
     ] {
@@ -106,6 +107,8 @@ async fn a_file_that_holds_something_else_is_refused_with_the_cause() {
     for (flag, text, cause) in [
         ("--values", "controller:\n\tkey: hunter2", "line 2"),
         ("--values", "controller: hunter2", "controller must be a map"),
+        ("--values", "ebs: {controller: {}}", "none of these values: ebs"),
+        ("--values", "fips: true\n---\nfips: false", "only one document"),
         ("--values", "kind: Deployment", "does not hold Helm values"),
         ("--job", r#"job "db" { group "db" { task "db" {} } }"#, "no task with a csi_plugin"),
         (
@@ -168,8 +171,16 @@ async fn the_eks_add_on_is_read_from_its_objects_which_stay_as_they_are() {
         "--warn-on-invalid-tag",
     ];
     world.edit_in_shop("deployments", "ebs-csi-controller", workload("made-by-eksctl", &flags));
-    world.edit_in_shop("daemonsets", "ebs-csi-node", workload("its-own", &["node", "--legacy-xfs=true"]));
-    world.edit_in_shop("daemonsets", "ebs-csi-node-small", workload("its-own", &["node"]));
+    world.edit_in_shop(
+        "daemonsets",
+        "ebs-csi-node",
+        workload("its-own", &["node", "--legacy-xfs=true", "--volume-attach-limit=9", "--vmodule=a=1"]),
+    );
+    world.edit_in_shop(
+        "daemonsets",
+        "ebs-csi-node-small",
+        workload("its-own", &["node", "--reserved-volume-attachments=0"]),
+    );
     world.edit_in_shop("serviceaccounts", "made-by-eksctl", json!({}));
     world.edit_in_shop(
         "serviceaccounts",
@@ -206,8 +217,10 @@ async fn the_eks_add_on_is_read_from_its_objects_which_stay_as_they_are() {
         assert_eq!(controller[key], expected, "{key}");
     }
     assert_eq!(node["serviceAccount"], json!({"name": "its-own", "annotations": {"role": "node"}}));
-    assert_eq!(node["additionalArgs"], json!(["--legacy-xfs=true"]));
-    assert_eq!(report["values"]["additionalDaemonSets"]["small"]["additionalArgs"], json!([]));
+    let flags = |it: &Value| json!([it["legacyXFS"], it["volumeAttachLimit"], it["additionalArgs"]]);
+    assert_eq!(flags(node), json!([true, 9, ["--vmodule=a=1"]]));
+    let small = &report["values"]["additionalDaemonSets"]["small"];
+    assert_eq!(flags(small), json!([false, -1, ["--reserved-volume-attachments=0"]]));
     assert_finds(
         &report,
         &[("cost", "StorageClass"), ("unsupported", "node-local"), ("unchecked", "lack: io.")],

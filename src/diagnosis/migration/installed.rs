@@ -9,7 +9,7 @@ use crate::{
     orchestrator::kubernetes::incumbent::{Installation, PLUGIN_CONTAINER},
 };
 
-const NODE: &str = "ebs-csi-node";
+const EXTRA_NODE: &str = "ebs-csi-node-";
 
 /// What that chart sets by itself. A name that ends in `=` stands for every value of the flag.
 const ITS_FLAGS: &[&str] = &[
@@ -41,6 +41,10 @@ const ITS_FLAGS: &[&str] = &[
     "--logging-format=",
     "--k8s-tag-cluster-id=",
     "--extra-tags=",
+    "--volume-attach-limit=",
+    "--reserved-volume-attachments=",
+    "--metadata-sources=",
+    "--legacy-xfs=true",
 ];
 const ITS_VARIABLES: &[&str] =
     &["CSI_ENDPOINT", "CSI_NODE_NAME", "AWS_SAGEMAKER_ENDPOINT", "GODEBUG", "ADDRESS", "ENABLE_VAC_FALLBACK"];
@@ -82,26 +86,39 @@ pub(super) fn values(installation: &Installation) -> Value {
     }
     values["sidecars"]["metadataLabeler"]["enabled"] =
         json!(container(deployment, "metadata-labeler").is_some());
-    for set in
-        installation.daemon_sets.iter().filter(|it| pod(it)["nodeSelector"]["kubernetes.io/os"] != "windows")
-    {
-        let mut node = node(set);
-        match text(&set["metadata"]["name"]).strip_prefix(NODE).and_then(|rest| rest.strip_prefix('-')) {
-            Some(name) => {
-                // Without a list of its own, it would get the flags of the main DaemonSet.
-                node["additionalArgs"] = json!(Vec::from_iter(items(&node["additionalArgs"])));
-                values["additionalDaemonSets"][name] = node;
-            }
-            None => {
-                let namespace = &set["metadata"]["namespace"];
-                node["namespaceOverride"] =
-                    json!(Some(namespace).filter(|it| **it != deployment["metadata"]["namespace"]));
-                node["serviceAccount"] = service_account(installation, set);
-                values["node"] = node;
-            }
-        }
+    let is_linux = |set: &&Value| pod(set)["nodeSelector"]["kubernetes.io/os"] != "windows";
+    let suffix = |set: &Value| text(&set["metadata"]["name"]).strip_prefix(EXTRA_NODE).map(str::to_owned);
+    let (mains, extras): (Vec<_>, Vec<_>) =
+        installation.daemon_sets.iter().filter(is_linux).partition(|set| suffix(set).is_none());
+    for set in mains {
+        let namespace = &set["metadata"]["namespace"];
+        values["node"] = node(set);
+        values["node"]["namespaceOverride"] =
+            json!(Some(namespace).filter(|it| **it != deployment["metadata"]["namespace"]));
+        values["node"]["serviceAccount"] = service_account(installation, set);
+    }
+    for set in extras {
+        let own = without_inheriting(node(set), &values["node"]);
+        values["additionalDaemonSets"][suffix(set).unwrap_or_default()] = own;
     }
     values
+}
+
+/// An additional DaemonSet gets from `node` whatever it does not set, so it has to undo the flags that it lacks.
+fn without_inheriting(mut own: Value, main: &Value) -> Value {
+    let unset = [
+        ("additionalArgs", json!([])),
+        ("volumeAttachLimit", json!(-1)),
+        ("reservedVolumeAttachments", json!(-1)),
+        ("metadataSources", json!("imds,kubernetes")),
+        ("legacyXFS", json!(false)),
+    ];
+    for (key, nothing) in unset {
+        if own[key].is_null() && !main[key].is_null() {
+            own[key] = nothing;
+        }
+    }
+    own
 }
 
 /// Whether uninstalling aws-ebs-csi-driver is known to delete this object.
@@ -149,7 +166,12 @@ fn node(set: &Value) -> Value {
     let kubelet = items(&pod(set)["volumes"]).find(|volume| volume["name"] == "kubelet-dir");
     let mut values = workload(set);
     let tolerates_all = items(&values["tolerations"]).any(|it| *it == json!({"operator": "Exists"}));
+    let number = |prefix| flags(plugin, prefix).last().and_then(|it| it.parse::<i64>().ok());
     let own = json!({
+        "volumeAttachLimit": number("--volume-attach-limit="),
+        "reservedVolumeAttachments": number("--reserved-volume-attachments="),
+        "metadataSources": flags(plugin, "--metadata-sources=").last(),
+        "legacyXFS": flags(plugin, "--legacy-xfs=true").next().map(|_| true),
         "kubeletPath": kubelet.map(|volume| &volume["hostPath"]["path"]),
         "enableMetrics": flags(plugin, "--http-endpoint=").next().is_some(),
         "tolerateAllTaints": tolerates_all,
@@ -244,7 +266,9 @@ fn flags<'a>(container: &'a Value, prefix: &'a str) -> impl Iterator<Item = &'a 
 fn other_flags(container: &Value) -> Vec<&Value> {
     let is_own =
         |arg: &str| ITS_FLAGS.iter().any(|own| arg == *own || (own.ends_with('=') && arg.starts_with(own)));
-    items(&container["args"]).filter(|arg| !is_own(text(arg))).collect()
+    // As a value of that chart, 0 would mean "not set".
+    let reserves_none = |arg: &str| arg == "--reserved-volume-attachments=0";
+    items(&container["args"]).filter(|arg| !is_own(text(arg)) || reserves_none(text(arg))).collect()
 }
 
 fn other_variables(container: &Value) -> Vec<&Value> {

@@ -16,6 +16,7 @@ use crate::{
     orchestrator::kubernetes::incumbent::{Installation, Reliances},
 };
 
+const CHART: &str = "aws-ebs-csi-driver";
 const VALUES_FILE: &str = "zonal-csi-values.yaml";
 const OLD_VALUES_FILE: &str = "aws-ebs-csi-driver-values.yaml";
 
@@ -30,7 +31,7 @@ pub(crate) struct Target<'a> {
 
 /// What has installed aws-ebs-csi-driver.
 enum Installer<'a> {
-    Helm { release: &'a str },
+    Helm { release: &'a str, chart: &'a str },
     Eks,
     Unknown,
 }
@@ -39,7 +40,11 @@ impl Target<'_> {
     /// A later file wins over an earlier one.
     pub fn migrate_values(&self, files: Vec<Value>, namespace: &str) -> Result<Migration> {
         let mut theirs = json!({});
-        files.into_iter().for_each(|file| values::merge(&mut theirs, file));
+        for mut file in files {
+            // A chart that has the driver's as a dependency keeps its values under its name.
+            let own = values::take(&mut file, CHART).filter(Value::is_object);
+            values::merge(&mut theirs, own.unwrap_or(file));
+        }
         let classes = ["storageClasses", "volumeSnapshotClasses"]
             .map(|kind| Vec::from_iter(items(&theirs[kind]).cloned()));
         let mut migration = self.migrate(theirs, &Installer::Unknown, namespace)?;
@@ -57,7 +62,10 @@ impl Target<'_> {
     pub fn migrate_cluster(&self, installation: &Installation) -> Result<Migration> {
         let metadata = &installation.controller["metadata"];
         let installer = match metadata["annotations"]["meta.helm.sh/release-name"].as_str() {
-            Some(release) => Installer::Helm { release },
+            Some(release) => Installer::Helm {
+                release,
+                chart: metadata["labels"]["helm.sh/chart"].as_str().unwrap_or(CHART),
+            },
             None if metadata["labels"]["app.kubernetes.io/managed-by"] == "EKS" => Installer::Eks,
             None => Installer::Unknown,
         };
@@ -118,11 +126,17 @@ impl Target<'_> {
         let save = self.values_command.as_ref().map(|command| saving(command, VALUES_FILE));
         let mut there = vec![
             step(format!("Save the values as {VALUES_FILE}, while the old driver is installed."), save),
-            step("See that the chart takes them.", format!("helm template {release} > /dev/null")),
+            step(
+                "See that the chart takes them. If it is elsewhere, ask again with --chart.",
+                format!("helm template {release} > /dev/null"),
+            ),
         ];
         let mut reinstall = "Install aws-ebs-csi-driver as it was installed before.".to_owned();
         match installer {
-            Installer::Helm { release: old } => {
+            Installer::Helm { release: old, chart } => {
+                reinstall = format!(
+                    "Install the chart {chart} again, as the release {old} in the namespace {namespace}, with {OLD_VALUES_FILE}."
+                );
                 let old = format!("{} --namespace {namespace}", shell_word(old));
                 let keep = saving(&format!("helm get values {old} --output yaml"), OLD_VALUES_FILE);
                 let advice = format!(
@@ -130,10 +144,9 @@ impl Target<'_> {
                      nothing, and you have to turn that dependency off."
                 );
                 let uninstall = format!(
-                    "helm get metadata {old} | grep -x 'CHART: aws-ebs-csi-driver' && helm uninstall {old} --cascade foreground --wait"
+                    "helm get metadata {old} | grep -x 'CHART: {CHART}' && helm uninstall {old} --cascade foreground --wait"
                 );
                 there.extend([step("Keep the old values, for the way back.", keep), step(advice, uninstall)]);
-                reinstall = format!("Install the same version of aws-ebs-csi-driver's chart again, with {OLD_VALUES_FILE}.");
             }
             Installer::Eks => there.push(step(
                 format!(

@@ -1,14 +1,12 @@
 //! The migration of a Nomad cluster. Its jobs are edited in place, so that they keep their plugin id, their placement
 //! and their credentials.
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 
 use super::{BEFORE_GOING_BACK, FlagCheck, Migration, differs, flag_findings, parameters, split_image, step};
 use crate::{
     diagnosis::{Finding, Severity},
-    model::{INCUMBENT_DRIVER_NAME, listed},
+    model::INCUMBENT_DRIVER_NAME,
     orchestrator::nomad::incumbent::{PluginTask, RegisteredVolume},
 };
 
@@ -61,7 +59,7 @@ pub(crate) fn migrate(
             && !args.iter().any(|arg| arg.starts_with("--default-zone"))
         {
             findings.push(
-                differs(format!("With {owner}, a volume that has no topology_request is created in the controller's own zone, and not in the region's first."))
+                differs(format!("With the {owner}, a volume that has no topology_request is created in the controller's own zone, and not in the region's first."))
                     .fix("To choose that zone, add --default-zone.", None),
             );
         }
@@ -75,7 +73,6 @@ pub(crate) fn migrate(
     }
     findings.extend(volumes.map_or_else(unread_volumes, volume_findings));
 
-    let old_images = listed(BTreeSet::from_iter(tasks.iter().map(|task| &task.image)));
     let steps = vec![
         step("Keep a copy of each job, for the way back.", None),
         step(
@@ -87,10 +84,8 @@ pub(crate) fn migrate(
             None,
         ),
     ];
-    let steps_back = vec![
-        step(BEFORE_GOING_BACK, None),
-        step(format!("Stop the steward, and run the old jobs again, with {old_images}."), None),
-    ];
+    let steps_back =
+        vec![step(BEFORE_GOING_BACK, None), step("Stop the steward, and run the old jobs again.", None)];
     Migration { values: None, tasks: changes, findings, steps, steps_back }
 }
 

@@ -1,7 +1,7 @@
 //! Turns values for aws-ebs-csi-driver's chart into values for ours.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{differs, unsupported};
 use crate::{
@@ -43,8 +43,13 @@ pub(super) fn translate(mut values: Value) -> Result<(Value, Vec<Finding>)> {
         serde_saphyr::from_str(FOREIGN_VALUES).map_err(|error| built_in(error.to_string()))?;
 
     let mut sieve = Sieve { root: &schema, unknown: Vec::new(), findings: Vec::new() };
+    let keys = values.as_object().map_or(0, Map::len);
     sieve.keep_known(&mut values, &schema, "")?;
     let Sieve { unknown, mut findings, .. } = sieve;
+    if keys > 0 && unknown.iter().filter(|key| !key.contains('.')).count() == keys {
+        let keys = listed(unknown);
+        return Err(Error::invalid(format!("aws-ebs-csi-driver's chart has none of these values: {keys}")));
+    }
     if !unknown.is_empty() {
         findings.push(Finding::warning(
             "unknown",
@@ -216,6 +221,7 @@ fn differences(values: &Value) -> Vec<Finding> {
     let mut findings = vec![
         differs("The steward runs beside the controller. It frees the pods of a node whose instance is stopped or terminated.")
             .fix("To do without that, set steward.enabled: false.", None),
+        differs(format!("The commands move and evacuate will need --driver-name={INCUMBENT_DRIVER_NAME}.")),
     ];
     let is_unelected = |name: &&str| values["sidecars"][name]["leaderElection"]["enabled"] == false;
     if let Some(name) =

@@ -15,7 +15,6 @@ use crate::model::{
 pub(crate) struct PluginTask {
     pub job: String,
     pub name: String,
-    pub image: String,
     /// Its `args`, after its `command` if that is the mode.
     pub args: Vec<String>,
     pub has_entrypoint: bool,
@@ -73,7 +72,6 @@ impl PluginTask {
         Self {
             job: job.to_owned(),
             name: name.to_owned(),
-            image: text(&config["image"]).to_owned(),
             args: words.map(|word| text(word).to_owned()).collect(),
             has_entrypoint: config.get("entrypoint").or(config.get("command")).is_some(),
         }

@@ -144,6 +144,9 @@ mistaken_values_are_refused_by_name() {
   refuses volumeBindingMode --set 'storageClasses[0].name=x,storageClasses[0].volumeBindingMode=Later'
   refuses 'not both' --set node.volumeAttachLimit=5,node.reservedVolumeAttachments=0
   refuses enableMetrics --set controller.serviceMonitor.enabled=true
+  refuses image.tag --set image.repository=r.example:5000/zonal-csi:1.0
+  refuses 'Port 3305' --set controller.enableMetrics=true,controller.ports.metrics=3305
+  refuses 'Port 9808' --set controller.hostNetwork=true,node.hostNetwork=true,node.ports.health=9808
 }
 
 the_default_class_is_encrypted_expandable_gp3_that_waits_for_its_pod() {
