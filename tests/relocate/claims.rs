@@ -365,7 +365,8 @@ async fn a_stateful_set_that_is_scaled_up_during_the_swap_binds_to_the_copy() {
         cluster.recreate_from_template("data-db-0");
     };
     let claim = Claim::find(&cluster.client(), "shop", "data-db-0", DRIVER).await.unwrap();
-    futures::join!(relocate(&rig.ec2(), &claim.volume, &claim, B), somebody).0.unwrap();
+    let ec2 = rig.ec2();
+    futures::join!(relocate(&ec2, &claim.volume, &claim, B), somebody).0.unwrap();
     assert_eq!(
         cluster.volume_of("data-db-0")["spec"]["csi"]["volumeHandle"],
         rig.assert_moved(&source, &["first"])
