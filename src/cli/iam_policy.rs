@@ -31,7 +31,9 @@ fn names() -> PossibleValuesParser {
 /// IAM matches no alias and no bare id against a key.
 fn key_arn(text: &str) -> Result<String, &'static str> {
     match text.trim().split(':').collect::<Vec<_>>()[..] {
-        ["arn", _, "kms", _, _, key] if key.starts_with("key/") => Ok(text.trim().to_owned()),
+        ["arn", _, "kms", _, _, key] if key.strip_prefix("key/").is_some_and(|id| !id.is_empty()) => {
+            Ok(text.trim().to_owned())
+        }
         _ => Err(
             "a policy needs the key's own ARN, such as arn:aws:kms:us-east-1:111122223333:key/ID, and not an alias or an id",
         ),

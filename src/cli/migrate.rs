@@ -192,8 +192,9 @@ fn print(page: &mut Page, migration: &Migration, yaml: Option<String>) {
     }
     for TaskChange { job, task, user, image, args } in &migration.tasks {
         heading(page, &format!("Changes to task {task} of job {job}, whose other settings stay"));
-        let (image, args) = (Value::from(&**image), Value::from(&args[..]));
-        block(page, &format!("user = \"{user}\"\nconfig {{\n  image = {image}\n  args  = {args}\n}}"));
+        let image = image.as_deref().map(|it| format!("  image = {}\n", Value::from(it))).unwrap_or_default();
+        let args = Value::from(&args[..]);
+        block(page, &format!("user = \"{user}\"\nconfig {{\n{image}  args  = {args}\n}}"));
     }
     heading(page, "What would differ");
     migration.findings.iter().for_each(|finding| page.finding(&format!("{:13}", finding.code), finding));

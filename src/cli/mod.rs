@@ -153,7 +153,8 @@ impl Command {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "zonal-csi", &mut script);
-                report::print(script)?;
+                // For bash, clap_complete spells the hyphen in our name in two ways, and so finds no subcommand's flags.
+                report::print(String::from_utf8(script)?.replace("zonal__subcmd__csi", "zonal__csi"))?;
             }
             Self::Sandbox(args) => sandbox::run(args).await?,
             Self::All { serve, controller, node } => serve::run(serve, Some(controller), Some(node)).await?,

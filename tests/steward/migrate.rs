@@ -151,6 +151,31 @@ async fn a_nomad_job_gives_the_same_changes_as_hcl_and_as_json() {
 }
 
 #[tokio::test]
+async fn a_job_that_may_run_another_driver_or_that_runs_no_image_is_pointed_out() {
+    let job = |task: &str| {
+        format!(r#"job "a" {{ group "b" {{ task "c" {{ {task} csi_plugin {{ id = "d" }} }} }} }}"#)
+    };
+    let (_, report) = from_file("--job", &job(r#"config { image = "amazon/aws-efs-csi-driver" }"#)).await;
+    assert_finds(&report, &[("unchecked", "runs amazon/aws-efs-csi-driver")]);
+    let on_host = job(r#"driver = "raw_exec" config { command = "/bin/aws-ebs-csi-driver" }"#);
+    let (_, report) = from_file("--job", &on_host).await;
+    assert_finds(&report, &[("differs", "command of the host")]);
+    assert_eq!(report["tasks"][0].get("image"), Some(&Value::Null));
+}
+
+#[tokio::test]
+async fn bash_completes_a_subcommand_and_its_flags() {
+    let script = Terminal::new(&World::new()).await.run("completions bash").await.stdout;
+    let typing = r#"
+        complete_last() { COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _zonal__csi "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"; }
+        complete_last zonal-csi migr; complete_last zonal-csi migrate --jo"#;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, script + typing).unwrap();
+    let output = std::process::Command::new("bash").arg(file.path()).output();
+    assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), "migrate\n--job\n");
+}
+
+#[tokio::test]
 async fn the_eks_add_on_is_read_from_its_objects_which_stay_as_they_are() {
     let world = World::new();
     let terminal = Terminal::with_kubernetes(&world).await;

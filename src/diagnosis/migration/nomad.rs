@@ -16,7 +16,8 @@ pub(crate) struct TaskChange {
     pub task: String,
     /// The image's own user is not root, and only root can use the directory of the plugin's socket.
     pub user: &'static str,
-    pub image: String,
+    /// There is none for a task that runs a command of the host.
+    pub image: Option<String>,
     pub args: Vec<String>,
 }
 
@@ -49,12 +50,7 @@ pub(crate) fn migrate(
         }
         args.push(format!("--driver-name={INCUMBENT_DRIVER_NAME}"));
         findings.extend(flag_findings(&owner, &without_variables(&args), check));
-        if task.has_entrypoint {
-            findings.push(
-                differs(format!("The {owner} has a command or an entrypoint."))
-                    .fix("Remove that, as the new args have the mode.", None),
-            );
-        }
+        findings.extend(program_findings(&owner, task));
         if args.first().is_some_and(|mode| mode != "node")
             && !args.iter().any(|arg| arg.starts_with("--default-zone"))
         {
@@ -67,7 +63,7 @@ pub(crate) fn migrate(
             job: task.job.clone(),
             task: task.name.clone(),
             user: "root",
-            image: image.clone(),
+            image: (!task.is_on_host).then(|| image.clone()),
             args,
         });
     }
@@ -80,13 +76,36 @@ pub(crate) fn migrate(
             None,
         ),
         step(
-            "Run nomad/steward.nomad.hcl with the same --driver-name, so that a dead client's volumes are freed.",
+            "Run the steward as docs/install-nomad.md says, with the same --driver-name in its extra_args, so that a dead client's volumes are freed.",
             None,
         ),
     ];
     let steps_back =
         vec![step(BEFORE_GOING_BACK, None), step("Stop the steward, and run the old jobs again.", None)];
     Migration { values: None, tasks: changes, findings, steps, steps_back }
+}
+
+fn program_findings(owner: &str, task: &PluginTask) -> Vec<Finding> {
+    let PluginTask { program, .. } = task;
+    let mut findings = Vec::new();
+    if !program.is_empty() && !["ebs", "${"].iter().any(|word| program.contains(word)) {
+        let summary =
+            format!("The {owner} runs {program}, which may be another driver than aws-ebs-csi-driver.");
+        findings
+            .push(Finding::warning("unchecked", summary).fix("If it is, leave this task as it is.", None));
+    }
+    if task.is_on_host {
+        findings.push(differs(format!("The {owner} runs a command of the host.")).fix(
+            "Point that at zonal-csi's binary. A node plugin also needs the host to have blkid and each filesystem's tools.",
+            None,
+        ));
+    } else if task.has_entrypoint {
+        findings.push(
+            differs(format!("The {owner} has a command or an entrypoint."))
+                .fix("Remove that, as the new args have the mode.", None),
+        );
+    }
+    findings
 }
 
 /// Leaves out each flag whose value Nomad fills in when the task starts.

@@ -18,6 +18,10 @@ pub(crate) struct PluginTask {
     /// Its `args`, after its `command` if that is the mode.
     pub args: Vec<String>,
     pub has_entrypoint: bool,
+    /// Whether its task driver runs a `command` of the host, and no image.
+    pub is_on_host: bool,
+    /// Its image, or that command.
+    pub program: String,
 }
 
 pub(crate) struct RegisteredVolume {
@@ -31,7 +35,11 @@ pub(crate) fn tasks_in_file(file: &str) -> Result<Vec<PluginTask>> {
     let advice = "nomad job run -output FILE | zonal-csi migrate --job -";
     let body: Value = serde_json::from_str(file.trim_start_matches('\u{feff}'))
         .or_else(|_| hcl::read(file))
-        .map_err(|line| Error::invalid(format!("line {line} is not plain HCL or JSON; try {advice}")))?;
+        .map_err(|line| {
+            Error::invalid(format!(
+                "line {line} has a mistake, or an expression that needs Nomad to evaluate it; run {advice}"
+            ))
+        })?;
     let blocks = |parent: &Value, kind| parent[kind].as_object().cloned().unwrap_or_default();
     let mut tasks = tasks_of(body.get("Job").unwrap_or(&body));
     for (job, block) in blocks(&body, "job") {
@@ -47,7 +55,9 @@ pub(crate) fn tasks_in_file(file: &str) -> Result<Vec<PluginTask>> {
                     "the args of task {name} need Nomad to evaluate them; run {advice}"
                 )));
             }
-            tasks.extend(task.get("csi_plugin").map(|_| PluginTask::new(&job, &name, config)));
+            tasks.extend(
+                task.get("csi_plugin").map(|_| PluginTask::new(&job, &name, text(&task["driver"]), config)),
+            );
         }
     }
     if tasks.is_empty() {
@@ -61,11 +71,16 @@ pub(crate) fn tasks_in_file(file: &str) -> Result<Vec<PluginTask>> {
 fn tasks_of(job: &Value) -> Vec<PluginTask> {
     let tasks = items(&job["TaskGroups"]).flat_map(|group| items(&group["Tasks"]));
     let plugins = tasks.filter(|task| task["CSIPluginConfig"].is_object());
-    plugins.map(|task| PluginTask::new(text(&job["ID"]), text(&task["Name"]), &task["Config"])).collect()
+    plugins
+        .map(|task| {
+            PluginTask::new(text(&job["ID"]), text(&task["Name"]), text(&task["Driver"]), &task["Config"])
+        })
+        .collect()
 }
 
 impl PluginTask {
-    fn new(job: &str, name: &str, config: &Value) -> Self {
+    fn new(job: &str, name: &str, driver: &str, config: &Value) -> Self {
+        let is_on_host = ["exec", "raw_exec"].contains(&driver);
         let mode =
             config.get("command").filter(|command| ["all", "controller", "node"].contains(&text(command)));
         let words = mode.into_iter().chain(items(&config["args"]));
@@ -74,6 +89,8 @@ impl PluginTask {
             name: name.to_owned(),
             args: words.map(|word| text(word).to_owned()).collect(),
             has_entrypoint: config.get("entrypoint").or(config.get("command")).is_some(),
+            is_on_host,
+            program: text(&config[if is_on_host { "command" } else { "image" }]).to_owned(),
         }
     }
 }
