@@ -2,6 +2,7 @@
 # Nomad: a server in the rig, and a client on each machine.
 
 AGENT_CONFIG=$E2E/nomad/config/agent.hcl
+# shellcheck disable=SC2034 # helpers.sh reads it.
 OVERLAY=$E2E/nomad/overlay.jq
 MORE_CLIENT_CONFIG=
 
