@@ -49,13 +49,29 @@ job "node" {
       mode     = "delay"
     }
 
+    network {
+      port "http" {}
+    }
+
     task "node" {
       driver = "docker"
       user   = "root"
 
+      # The steward reads the volumes' usage here. The port only answers, and takes no figures.
+      service {
+        provider = "nomad"
+        name     = "zonal-csi-node"
+        port     = "http"
+      }
+
       config {
         image = var.image
-        args  = concat(["node", "--endpoint=unix:///csi/csi.sock"], var.extra_args)
+        args = concat([
+          "node",
+          "--endpoint=unix:///csi/csi.sock",
+          "--health-endpoint=${NOMAD_ADDR_http}",
+          "--grow-filesystems",
+        ], var.extra_args)
 
         # With a hop limit of 1, instance metadata can be reached only from the host's network.
         network_mode = "host"

@@ -35,6 +35,15 @@ namespace "zonal-csi" {
     path "zonal-csi/templates/*" {
       capabilities = ["read"]
     }
+
+    # To see which volumes should grow, and to keep the history of their usage.
+    path "zonal-csi/volumes/*" {
+      capabilities = ["read"]
+    }
+
+    path "zonal-csi/usage/*" {
+      capabilities = ["read", "write"]
+    }
   }
 }
 

@@ -5,24 +5,21 @@
 
 mod api;
 mod objects;
+mod process;
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use serde_json::json;
-use tokio::{
-    net::TcpListener,
-    process::Command,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 use zonal_csi::sandbox::{Model, Region, Server};
 
-use crate::api::Cluster;
+use crate::{
+    api::Cluster,
+    process::{peak_mib, processor_seconds},
+};
 
 const GIVE_UP: Duration = Duration::from_secs(300);
-/// The unit of the times in `/proc/PID/stat`, on every architecture that the driver runs on.
-const TICKS_PER_SECOND: f64 = 100.0;
 
 /// Measures the steward in a large cluster
 #[derive(Parser)]
@@ -57,20 +54,8 @@ async fn main() -> Result<()> {
 async fn measure(args: &Args, nodes: usize) -> Result<String> {
     let (region, stranded) = (Region::new(Model::aws(), 1), args.stranded as usize);
     let (ec2, cluster) = (Server::start(&region).await?, Cluster::new(nodes, stranded, &region));
-    let (listener, directory) = (TcpListener::bind("127.0.0.1:0").await?, tempfile::tempdir()?);
-    let config = json!({
-        "clusters": [{ "name": "mock", "cluster": { "server": format!("http://{}", listener.local_addr()?) } }],
-        "contexts": [{ "name": "mock", "context": { "cluster": "mock" } }],
-        "current-context": "mock",
-    });
-    let (kubeconfig, log) = (directory.path().join("kubeconfig"), directory.path().join("log"));
-    fs::write(&kubeconfig, config.to_string())?;
-    tokio::spawn(axum::serve(listener, cluster.router()).into_future());
-
-    let mut command = Command::new(&args.binary);
-    // Nothing of the user's real accounts, clusters or proxies reaches it.
-    command.arg("steward").arg("--kubeconfig").arg(&kubeconfig).env_clear().envs(ec2.env());
-    let steward = command.stderr(fs::File::create(&log)?).kill_on_drop(true).spawn()?;
+    let directory = tempfile::tempdir()?;
+    let steward = process::steward(&args.binary, cluster.router(), &ec2, directory.path()).await?.spawn()?;
     let (pid, began) = (steward.id().context("the steward has ended")?, Instant::now());
     let mut first_pass = None;
     loop {
@@ -94,21 +79,7 @@ async fn measure(args: &Args, nodes: usize) -> Result<String> {
             began.elapsed() < GIVE_UP,
             "the steward has not finished, and has checked {} pods; its log ends: {}",
             seen.told.len(),
-            fs::read_to_string(&log)?.lines().last().unwrap_or_default()
+            process::last_logged(directory.path())
         );
     }
-}
-
-fn processor_seconds(pid: u32) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    // The 14th and 15th fields are the times in user and in kernel mode.
-    let ticks: Result<f64, _> = stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum();
-    Ok(ticks? / TICKS_PER_SECOND)
-}
-
-fn peak_mib(pid: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the steward has ended")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }

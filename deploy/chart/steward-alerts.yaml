@@ -63,6 +63,30 @@ groups:
           summary: "More than one claim stands for {{ $labels.volume_id }}."
           description: "Deleting one destroys the data of all. Run `zonal-csi explain {{ $labels.volume_id }}`."
           runbook: docs/troubleshooting.md#a-volume-is-registered-twice
+      - alert: ZonalCsiVolumeFull
+        expr: min by (claim_namespace, claim, volume_id) (zonal_csi_steward_volume_full_in_seconds) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The filesystem of claim {{ $labels.claim_namespace }}/{{ $labels.claim }} is full."
+          description: "Run `zonal-csi explain {{ $labels.volume_id }}`."
+          runbook: docs/troubleshooting.md#a-volume-is-full-or-filling
+      - alert: ZonalCsiVolumeFilling
+        expr: min by (claim_namespace, claim, volume_id) (zonal_csi_steward_volume_full_in_seconds{grows="false"} > 0) < 12 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} will be full in {{ $value | humanizeDuration }}, and does not grow by itself."
+          description: "Run `zonal-csi explain {{ $labels.volume_id }}`."
+          runbook: docs/troubleshooting.md#a-volume-is-full-or-filling
+      - alert: ZonalCsiGrowthLimited
+        expr: max by (claim_namespace, claim, volume_id, cause) (zonal_csi_steward_volume_growth_limited) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot grow as it should. The cause is: {{ $labels.cause }}."
+          description: "Run `zonal-csi explain {{ $labels.volume_id }}`."
+          runbook: docs/growth.md#when-growth-is-hindered
       - alert: ZonalCsiVolumeNotCreated
         expr: max by (nomad_namespace, nomad_job) (zonal_csi_steward_allocations_without_volumes) > 0
         for: 10m

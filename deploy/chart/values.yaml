@@ -162,8 +162,10 @@ controller:
     capabilities: {drop: [ALL]}
 
 steward:
-  # Runs the steward, which gets pods running again when their node has died or their zone has no room.
+  # Runs the steward, which gets pods running again when their node has died or their zone has no room, and grows volumes.
   enabled: true
+  # The most that any volume is grown to, such as `4Ti`, whatever its claim or its class asks for.
+  maxGrowUpTo: ""
   # The steward's ports.
   ports: {health: 9811, metrics: 3303}
   # More flags for the steward.

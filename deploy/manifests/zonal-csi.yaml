@@ -134,6 +134,7 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, delete]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -239,6 +240,17 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: zonal-csi
+  name: zonal-csi-steward-usage
+  namespace: kube-system
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   labels:
@@ -266,6 +278,20 @@ subjects:
     name: zonal-csi-controller
     namespace: kube-system
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: zonal-csi
+  name: zonal-csi-steward-usage
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: zonal-csi-steward-usage}
+subjects:
+  - kind: ServiceAccount
+    name: zonal-csi-controller
+    namespace: kube-system
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -288,6 +314,7 @@ spec:
       labels:
         app.kubernetes.io/component: node
         app.kubernetes.io/name: zonal-csi
+        zonal.ebs.csi/node-plugin: "zonal.ebs.csi"
     spec:
       serviceAccountName: zonal-csi-node
       nodeSelector:

@@ -9,11 +9,13 @@ mod driver_name;
 mod duration;
 mod evacuate;
 mod explain;
+mod grow;
 mod iam_policy;
 mod input;
 mod logging;
 mod metadata_sources;
 mod migrate;
+mod modify;
 mod moving;
 mod node;
 mod orchestrator;
@@ -40,8 +42,8 @@ use std::{ffi::OsString, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-const FOR_OPERATORS: [&str; 8] =
-    ["explain", "volumes", "doctor", "move", "evacuate", "prune", "migrate", "iam-policy"];
+const FOR_OPERATORS: [&str; 9] =
+    ["explain", "volumes", "doctor", "move", "evacuate", "prune", "grow", "migrate", "iam-policy"];
 
 /// A CSI driver for Amazon EBS on Kubernetes and Nomad.
 #[derive(Parser, Debug)]
@@ -76,19 +78,20 @@ enum Command {
         #[command(flatten)]
         node: node::NodeArgs,
     },
-    /// Get workloads running again when a dead node or a volume's zone strands them
+    /// Get workloads running again when a dead node, a volume's zone or a full disk strands them
     ///
     /// Fencing frees the volumes of a Kubernetes node or a Nomad client whose instance is stopped or
     /// terminated, so that its workloads can start elsewhere. On Kubernetes, follow moves the volumes of a pod
     /// that cannot be scheduled in their zone to a zone where it can, if their claims or StorageClasses have
     /// the annotation zonal.ebs.csi/follow=true. On Nomad, it creates the missing per_alloc volumes of jobs
-    /// that name a template. It also reports volumes that are impaired or registered twice.
+    /// that name a template. On both, it grows the volumes that have opted in before they are full, and reports
+    /// volumes that are impaired or registered twice.
     ///
     /// Several stewards may run at once. They elect a leader, and only the leader runs the loops.
     Steward(steward::StewardArgs),
     /// Say why a pod, a job or a volume is stuck, and how to fix that
     Explain(explain::ExplainArgs),
-    /// List volumes by zone, with their claims and the instances that they are attached to
+    /// List volumes by zone, with their usage, their claims and the instances that they are attached to
     Volumes(volumes::VolumesArgs),
     /// Check credentials, permissions, metadata, zones and the node's tools
     Doctor(doctor::DoctorArgs),
@@ -125,6 +128,16 @@ enum Command {
     ///
     /// A source is deleted only if its copy is alive, and never while it is attached or bound.
     Prune(prune::PruneArgs),
+    /// Try the rule for growing volumes on a history of usage
+    ///
+    /// It shows each step that the steward would have taken, and needs no AWS account and no cluster. To have a real
+    /// volume grow, annotate its claim with zonal.ebs.csi/grow-up-to, or on Nomad put grow_up_to in a variable.
+    Grow(grow::GrowArgs),
+    /// Change a Nomad volume's size, type, IOPS or throughput
+    ///
+    /// It changes the volume in EC2 and leaves its registration alone, so the volume keeps its secrets and its mount
+    /// flags, and its job keeps running.
+    Modify(modify::ModifyArgs),
     /// Say how to switch from aws-ebs-csi-driver, and what would differ
     ///
     /// It reads a Kubernetes or Nomad cluster that runs aws-ebs-csi-driver, or that driver's Helm values or Nomad
@@ -148,6 +161,8 @@ impl Command {
             Self::Move(args) => relocate::run(args).await?,
             Self::Evacuate(args) => return evacuate::run(args).await,
             Self::Prune(args) => return prune::run(args).await,
+            Self::Grow(args) => return grow::run(&args),
+            Self::Modify(args) => return modify::run(args).await,
             Self::Migrate(args) => return migrate::run(args, Cli::command()).await,
             Self::IamPolicy(args) => iam_policy::run(args)?,
             Self::Completions { shell } => {
@@ -183,7 +198,7 @@ pub fn main() -> ExitCode {
         );
         return ExitCode::SUCCESS;
     }
-    repeats::check(Cli::command(), &args, &[&FOR_OPERATORS[..], &["selftest"]].concat())
+    repeats::check(Cli::command(), &args, &[&FOR_OPERATORS[..], &["selftest", "modify"]].concat())
         .unwrap_or_else(|error| error.exit());
     let cli = if pasting::is_kubectl_plugin() {
         parse_as_plugin(args)

@@ -47,6 +47,10 @@ pub struct NodeArgs {
     #[arg(long, switch = true)]
     legacy_xfs: bool,
 
+    /// Grow each mounted filesystem when its volume has grown, without waiting for the orchestrator to ask
+    #[arg(long, switch = true)]
+    grow_filesystems: bool,
+
     /// Serve NVMe statistics for the volumes that are mounted under this directory
     #[arg(long, value_name = "DIR")]
     csi_mount_point_prefix: Option<String>,
@@ -85,7 +89,7 @@ pub struct NodePlugin {
 impl NodeArgs {
     /// Does not wait for instance metadata, because a node that cannot identify itself must still unmount
     /// volumes.
-    pub async fn start(self, serve: &ServeArgs) -> anyhow::Result<NodePlugin> {
+    pub async fn start(self, serve: &ServeArgs, operations: &Operations) -> anyhow::Result<NodePlugin> {
         ensure!(!self.windows_host_process, "--windows-host-process: Windows is not supported");
         let limit = self.limit()?;
         let own_node = own_node(serve).await;
@@ -97,6 +101,9 @@ impl NodeArgs {
 
         if let Some(prefix) = self.csi_mount_point_prefix.filter(|prefix| !prefix.is_empty()) {
             metrics().add_collector(NvmeMetrics::new(node.clone(), host.clone(), prefix.into()));
+        }
+        if self.grow_filesystems {
+            tokio::spawn(node.clone().grow_filesystems(operations.clone(), serve.driver_name.clone()));
         }
         if let Some(own_node) = own_node.clone()
             && env::var_os("DISABLE_TAINT_WATCHER").is_none_or(|value| value.is_empty())
@@ -139,6 +146,10 @@ impl NodePlugin {
             topology_keys: serve.topology_keys.clone(),
         };
         NodeServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES)
+    }
+
+    pub fn usage_routes(&self) -> axum::Router {
+        self.node.usage_routes(&self.driver_name)
     }
 
     /// Await this once the CSI socket is listening. It keeps the plugin registered with the kubelet until

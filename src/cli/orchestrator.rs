@@ -6,8 +6,12 @@ use clap::{Args, ValueEnum};
 
 use super::pasting::is_kubectl_plugin;
 use crate::{
-    model::{Error, Result},
-    orchestrator::{kubernetes, nomad::Lookup, usage::Registration},
+    model::{Error, Result, growth::Records},
+    orchestrator::{
+        kubernetes,
+        nomad::{Lookup, Nomad},
+        usage::Registration,
+    },
 };
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -42,6 +46,17 @@ impl OrchestratorArgs {
             }
         };
         asked.await.map_err(or_ec2_alone)
+    }
+
+    /// Returns the steward's records of usage.
+    pub(super) async fn usage_records(&self) -> Result<Records> {
+        match self.choice() {
+            Choice::Kubernetes => {
+                kubernetes::usage_records(&kubernetes::client(self.kubeconfig.as_deref()).await?).await
+            }
+            Choice::Nomad => Nomad::from_env()?.usage_records().await,
+            Choice::None => Ok(Records::new()),
+        }
     }
 
     pub(super) fn is_explicit(&self) -> bool {

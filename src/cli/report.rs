@@ -91,6 +91,11 @@ impl Page {
         }
     }
 
+    /// Returns `None` unless this is for a terminal.
+    pub fn width(&self) -> Option<usize> {
+        Some(self.width).filter(|width| *width < usize::MAX)
+    }
+
     /// Tags and names come from outside, so their control characters are escaped before they reach a
     /// terminal.
     pub fn paint(&self, style: Style, text: &str) -> String {

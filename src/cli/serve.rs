@@ -34,9 +34,10 @@ pub async fn run(
             .add_service(ControllerServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(GroupControllerServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES));
     }
-    let mut stop = terminated.boxed_local();
+    let (mut stop, mut beside_health) = (terminated.boxed_local(), axum::Router::new());
     if let Some(node) = node {
-        let plugin = node.start(&args).await?;
+        let plugin = node.start(&args, &operations).await?;
+        beside_health = plugin.usage_routes();
         routes = routes.add_service(plugin.server(&args, &operations));
         stop = plugin.run_until(stop).boxed_local();
     }
@@ -46,7 +47,7 @@ pub async fn run(
         telemetry::http::serve_metrics(address, tls).await?;
     }
     if let Some(address) = &args.health_endpoint {
-        telemetry::http::serve_health(address).await?;
+        telemetry::http::serve_health_and(address, beside_health).await?;
     }
     let stop = stop.shared();
     let finished = async {

@@ -11,9 +11,11 @@ use super::{
     logging::LoggingArgs,
     own_node::zone_of_own_node,
     signals::termination,
+    target::namespace,
 };
 use crate::{
     ec2::Ec2,
+    model::{Result, size},
     orchestrator::{
         kubernetes::{
             self, claim_finder::ClaimFinder, election::Election, events::Events, fencing::Fencing,
@@ -22,7 +24,7 @@ use crate::{
         leadership::{self, Lock},
         nomad::{Nomad, NomadCluster, VariableLock},
     },
-    steward::{self, Fence, Follow, NomadFence, OnDemand, VolumeHealth},
+    steward::{self, Fence, Follow, Grow, Nodes, NomadFence, OnDemand, VolumeHealth},
     telemetry,
 };
 
@@ -79,6 +81,19 @@ pub struct StewardArgs {
     #[arg(long, default_value = "20s", value_parser = duration, value_name = "DURATION")]
     nomad_heartbeat_timeout: Duration,
 
+    /// How often to measure the volumes' usage, and to grow those that have opted in; 0s turns both off
+    #[arg(long, default_value = "1m", value_parser = usage_interval, value_name = "DURATION")]
+    usage_interval: Duration,
+
+    /// The most that any volume is grown to, whatever its own ceiling
+    #[arg(long, value_parser = size::limit_gib, value_name = "SIZE")]
+    max_grow_up_to: Option<u32>,
+
+    /// Where the node plugins run, whose usage is read [default: the steward's own namespace on Kubernetes, and
+    /// default on Nomad]
+    #[arg(long, value_delimiter = ',', value_parser = namespace, value_name = "NAMESPACE,...")]
+    node_plugin_namespace: Vec<String>,
+
     #[command(flatten)]
     aws: AwsArgs,
 
@@ -101,7 +116,14 @@ async fn run_on_kubernetes(args: &StewardArgs, terminated: impl Future<Output = 
     let client = kubernetes::client(args.kubeconfig.as_deref()).await?;
     let ec2 = args.connect_and_serve().await?;
     let (events, driver) = (Events::new(client.clone()), &args.driver_name);
-    let claims = ClaimFinder { client: client.clone(), events: events.clone(), driver: driver.clone() };
+    let home = args.leader_election_namespace.as_deref().unwrap_or(client.default_namespace());
+    let claims = ClaimFinder {
+        client: client.clone(),
+        events: events.clone(),
+        driver: driver.clone(),
+        home: home.to_owned(),
+    };
+    let grow = args.grow(claims.clone(), &ec2, home)?;
     let health = VolumeHealth { claims, ec2: ec2.clone() };
     let follow = Follow {
         cluster: Stranded { client: client.clone(), driver: driver.clone() },
@@ -117,7 +139,7 @@ async fn run_on_kubernetes(args: &StewardArgs, terminated: impl Future<Output = 
     tracing::info!(identity, "standing for election");
     let election = Election::new(client, args.leader_election_namespace.as_deref(), lease, identity);
     lead_until(terminated, election, || {
-        steward::run_on_kubernetes(fence.clone(), follow.clone(), health.clone())
+        steward::run_on_kubernetes(fence.clone(), follow.clone(), grow.clone(), health.clone())
     })
     .await;
     Ok(())
@@ -128,6 +150,7 @@ async fn run_on_nomad(args: &StewardArgs, terminated: impl Future<Output = ()>) 
     let ec2 = args.connect_and_serve().await?;
     let servers = NomadCluster::new(nomad.clone(), args.driver_name.clone());
     let health = VolumeHealth { claims: servers.clone(), ec2: ec2.clone() };
+    let grow = args.grow(servers.clone(), &ec2, "default")?;
     let on_demand = OnDemand {
         nomad: nomad.clone(),
         cluster: servers.clone(),
@@ -136,8 +159,10 @@ async fn run_on_nomad(args: &StewardArgs, terminated: impl Future<Output = ()>) 
     };
     let fence = NomadFence { servers, ec2, heartbeat_timeout: args.nomad_heartbeat_timeout };
     let lock = VariableLock::new(nomad, format!("zonal-csi/steward/{}", args.lock_prefix()));
-    lead_until(terminated, lock, || steward::run_on_nomad(fence.clone(), on_demand.clone(), health.clone()))
-        .await;
+    lead_until(terminated, lock, || {
+        steward::run_on_nomad(fence.clone(), on_demand.clone(), grow.clone(), health.clone())
+    })
+    .await;
     Ok(())
 }
 
@@ -166,9 +191,28 @@ impl StewardArgs {
         Ok(ec2)
     }
 
+    fn grow<C>(&self, cluster: C, ec2: &Ec2, usual_namespace: &str) -> Result<Grow<C>> {
+        let given = &self.node_plugin_namespace;
+        let nodes =
+            Nodes::new(if given.is_empty() { vec![usual_namespace.to_owned()] } else { given.clone() })?;
+        Ok(Grow {
+            cluster,
+            ec2: ec2.clone(),
+            nodes,
+            interval: self.usage_interval,
+            cap_gib: self.max_grow_up_to,
+        })
+    }
+
     fn lock_prefix(&self) -> String {
         self.driver_name.to_ascii_lowercase().replace('.', "-")
     }
+}
+
+fn usage_interval(text: &str) -> Result<Duration, String> {
+    let is_allowed =
+        |it: &Duration| it.is_zero() || (Duration::from_secs(1)..=Duration::from_mins(5)).contains(it);
+    Some(duration(text)?).filter(is_allowed).ok_or_else(|| "it must be from 1s to 5m, or 0s".to_owned())
 }
 
 /// Returns this process's identity in the Lease. The pod's name is for people to read, and the random suffix

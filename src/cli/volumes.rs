@@ -10,17 +10,18 @@ use clap::{
 use super::{
     aws::AwsArgs,
     orchestrator::OrchestratorArgs,
+    progress::tell,
     report::{OutputArgs, Page},
 };
 use crate::{
     diagnosis::{
         inventory::{self, Entry, Holder, Inventory, Mark},
-        troubles::{Listing, Row},
+        troubles::{Filling, Listing, Row},
     },
-    model::{AttachmentState, InstanceState, VolumeState, listed},
+    model::{AttachmentState, InstanceState, VolumeState, listed, size},
 };
 
-const HEADINGS: [&str; 6] = ["VOLUME", "SIZE", "TYPE", "HOLDER", "CLAIM", "NOTE"];
+const HEADINGS: [&str; 8] = ["VOLUME", "SIZE", "TYPE", "HOLDER", "CLAIM", "USED", "FULL IN", "NOTE"];
 
 #[derive(Args, Debug)]
 #[command(
@@ -48,7 +49,15 @@ pub async fn run(args: VolumesArgs) -> anyhow::Result<ExitCode> {
     let ec2 = args.aws.connect().await?;
     let registrations = args.cluster.registrations().await?;
     let inventory = inventory::take(&ec2, registrations.as_deref(), args.cluster_id.as_deref()).await?;
-    let listing = Listing::of(&ec2, &inventory, &registrations.unwrap_or_default()).await;
+    // The list is worth printing even if these may not be read.
+    let records = args.cluster.usage_records().await.unwrap_or_default();
+    let listing = Listing::of(&ec2, &inventory, &registrations.unwrap_or_default(), &records).await;
+    let is_in_use = |entry: &Entry| !entry.holders.is_empty() && entry.claim.is_some();
+    if inventory.orphans_checked && !has_usage(&listing) && inventory.volumes.iter().any(is_in_use) {
+        tell(
+            "note: usage is not shown, because the steward has measured none, or you may not read its records",
+        );
+    }
     let needs_attention =
         inventory.orphans().next().is_some() || listing.volumes.iter().any(Row::has_problem);
     args.output.finish(&listing, |page| print(page, &inventory, &listing), needs_attention)
@@ -58,13 +67,17 @@ fn print(page: &mut Page, inventory: &Inventory, listing: &Listing) {
     if inventory.volumes.is_empty() {
         return page.line("There are no CSI volumes in this region.");
     }
+    let shows_usage = has_usage(listing);
     let mut widths = HEADINGS.map(str::len);
     for cells in listing.volumes.iter().map(cells) {
         widths.iter_mut().zip(cells).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
     }
-    let row = |[id, size, kind, holder, claim, note]: [String; 6]| {
-        let [a, b, c, d, e, _] = widths;
-        format!("  {id:a$}  {size:>b$}  {kind:c$}  {holder:d$}  {claim:e$}  {note}").trim_end().to_owned()
+    let row = |[id, size, kind, holder, claim, used, full, note]: [String; 8]| {
+        let [a, b, c, d, e, f, g, _] = widths;
+        let usage = if shows_usage { format!("{used:>f$}  {full:g$}  ") } else { String::new() };
+        format!("  {id:a$}  {size:>b$}  {kind:c$}  {holder:d$}  {claim:e$}  {usage}{note}")
+            .trim_end()
+            .to_owned()
     };
     page.line(&page.paint(Style::new().dimmed(), &row(HEADINGS.map(str::to_owned))));
     for rows in listing.volumes.chunk_by(|a, b| a.entry.zone == b.entry.zone) {
@@ -72,7 +85,9 @@ fn print(page: &mut Page, inventory: &Inventory, listing: &Listing) {
         page.line(&page.paint(Style::new().bold(), &heading));
         for volume in rows {
             let style = match volume.entry.mark {
-                _ if volume.has_problem() => AnsiColor::Red.on_default(),
+                _ if volume.has_problem() || volume.usage.as_ref().is_some_and(|it| it.is_full) => {
+                    AnsiColor::Red.on_default()
+                }
                 Some(Mark::Orphan) => AnsiColor::Yellow.on_default(),
                 Some(Mark::Moved { .. } | Mark::OtherCluster { .. }) => Style::new().dimmed(),
                 Some(Mark::Moving { .. }) | None => Style::new(),
@@ -84,6 +99,10 @@ fn print(page: &mut Page, inventory: &Inventory, listing: &Listing) {
         page.line("");
         page.paragraph(String::new(), "", &footnote);
     }
+}
+
+fn has_usage(listing: &Listing) -> bool {
+    listing.volumes.iter().any(|volume| volume.usage.is_some())
 }
 
 fn footnotes(inventory: &Inventory, listing: &Listing) -> impl Iterator<Item = String> {
@@ -107,7 +126,7 @@ fn footnotes(inventory: &Inventory, listing: &Listing) -> impl Iterator<Item = S
     notes.map(|(applies, note)| applies.then(|| note.to_owned())).into_iter().flatten()
 }
 
-fn cells(Row { entry, other_claims, health }: &Row) -> [String; 6] {
+fn cells(Row { entry, other_claims, health, usage }: &Row) -> [String; 8] {
     let note = match &entry.mark {
         Some(Mark::Orphan) => "orphan".to_owned(),
         Some(Mark::Moved { to }) => format!("moved to {to}"),
@@ -121,11 +140,42 @@ fn cells(Row { entry, other_claims, health }: &Row) -> [String; 6] {
     let health = health
         .as_ref()
         .map(|status| if status == "impaired" { status.clone() } else { format!("status {status}") });
-    let note = listed([Some(note).filter(|note| !note.is_empty()), health, shared].into_iter().flatten());
+    let note = listed(
+        [Some(note).filter(|note| !note.is_empty()), health, shared, usage.as_ref().and_then(growth)]
+            .into_iter()
+            .flatten(),
+    );
     let holders =
         if entry.holders.is_empty() { "-".to_owned() } else { listed(entry.holders.iter().map(holder)) };
     let claim = entry.claim.clone().unwrap_or_else(|| "-".to_owned());
-    [entry.id.to_string(), format!("{} GiB", entry.size_gib), entry.volume_type.clone(), holders, claim, note]
+    let [used, full] = usage.as_ref().map_or_else(|| ["-", "-"].map(str::to_owned), filling);
+    [
+        entry.id.to_string(),
+        format!("{} GiB", entry.size_gib),
+        entry.volume_type.clone(),
+        holders,
+        claim,
+        used,
+        full,
+        note,
+    ]
+}
+
+fn filling(usage: &Filling) -> [String; 2] {
+    let full = match usage.full_in_seconds {
+        _ if usage.is_full => "full".to_owned(),
+        Some(seconds) => size::roughly(seconds as f64),
+        None => "-".to_owned(),
+    };
+    [format!("{} {:>3}%", size::shown(usage.used_bytes), usage.used_percent), full]
+}
+
+fn growth(usage: &Filling) -> Option<String> {
+    match usage.grows_up_to_gib {
+        _ if !usage.is_current => Some(format!("last measured {}", usage.measured_at.strftime("%F %RZ"))),
+        _ if usage.growth_warning.is_some() => Some("growth is hindered: see explain".to_owned()),
+        ceiling => ceiling.map(|gib| format!("grows up to {gib} GiB")),
+    }
 }
 
 /// Formats a holder, leaving out the usual states `running` and `attached`.

@@ -18,7 +18,7 @@ use crate::{
         CapacityRange, Error, FsType, Map, PublishContext, Result, TopologyKeys, VolumeContext, VolumeId,
         quoted,
     },
-    node::{Naming, Node, Usage, Volume, host::Host},
+    node::{Naming, Node, Usage, Volume, host::Host, lock_name},
     operations::Operations,
 };
 
@@ -62,9 +62,7 @@ impl Call {
 impl NodeService {
     /// Performs the call on a thread of its own, under the volume's lock.
     async fn run(&self, id: VolumeId, call: Call, deadline: Instant) -> Result<Option<u64>> {
-        // The key differs from the controller's key for this volume. The controller may run in the same
-        // process, and holds its lock while it waits for EC2.
-        let (node, key) = (self.node.clone(), format!("{id} on this node"));
+        let (node, key) = (self.node.clone(), lock_name(&id));
         let work = |call: Arc<Call>, _| async move {
             let (span, name) = (tracing::Span::current(), id.to_string());
             let thread = tokio::task::spawn_blocking(move || span.in_scope(|| call.perform(&node, &id)));

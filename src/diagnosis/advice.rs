@@ -66,7 +66,12 @@ pub fn deregister(claim: &ClaimName) -> String {
 }
 
 pub fn resize(claim: &ClaimName, size_gib: u32) -> String {
-    let (namespace, name) = claim.parts();
+    let ClaimName::Kubernetes { namespace, name } = claim else {
+        return format!(
+            "zonal-csi modify --nomad-volume {} --size {size_gib}GiB",
+            shell_word(&claim.to_string())
+        );
+    };
     let patch = serde_json::json!({ "spec": { "resources": { "requests": { "storage": format!("{size_gib}Gi") } } } });
     format!("{} -p '{patch}'", kubectl(namespace, "patch pvc", name))
 }

@@ -1,11 +1,16 @@
-//! Adds to the inventory what is wrong with volumes that do have a claim.
+//! Adds to the inventory how full the volumes that have a claim are, and what is wrong with them.
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::inventory::{Entry, Inventory};
-use crate::{ec2::Ec2, orchestrator::usage::Registration};
+use crate::{
+    ec2::Ec2,
+    model::growth::{Record, Records, Resource},
+    orchestrator::usage::Registration,
+};
 
 #[derive(Serialize)]
 pub(crate) struct Listing<'a> {
@@ -22,10 +27,48 @@ pub(crate) struct Row<'a> {
     pub other_claims: Vec<String>,
     /// `impaired` or `warning`, if it fails EC2's checks.
     pub health: Option<String>,
+    pub usage: Option<Filling>,
+}
+
+/// What the steward last measured.
+#[derive(Serialize)]
+pub(crate) struct Filling {
+    pub measured_at: Timestamp,
+    pub used_bytes: u64,
+    pub capacity_bytes: u64,
+    pub used_percent: u32,
+    pub is_full: bool,
+    /// `None` if it is not filling, or if the sample is too old for a forecast.
+    pub full_in_seconds: Option<u64>,
+    pub is_current: bool,
+    pub grows_up_to_gib: Option<u32>,
+    pub growth_warning: Option<String>,
+}
+
+impl Filling {
+    fn of(record: &Record, now: Timestamp) -> Option<Self> {
+        let (sample, is_current) = (record.sample?, record.is_current(now));
+        Some(Self {
+            measured_at: Timestamp::from_second(record.time).ok()?,
+            used_bytes: sample.used_bytes,
+            capacity_bytes: sample.used_bytes.saturating_add(sample.free_bytes),
+            used_percent: sample.used_percent(Resource::Bytes),
+            is_full: sample.is_full(),
+            full_in_seconds: record.time_until_full(now).map(|time| time as u64),
+            is_current,
+            grows_up_to_gib: record.ceiling_gib,
+            growth_warning: record.warning.clone(),
+        })
+    }
 }
 
 impl<'a> Listing<'a> {
-    pub async fn of(ec2: &Ec2, inventory: &'a Inventory, registrations: &[Registration]) -> Self {
+    pub async fn of(
+        ec2: &Ec2,
+        inventory: &'a Inventory,
+        registrations: &[Registration],
+        records: &Records,
+    ) -> Self {
         let mut claims = BTreeMap::<_, Vec<_>>::new();
         for registration in registrations {
             claims
@@ -41,6 +84,7 @@ impl<'a> Listing<'a> {
                 entry,
                 other_claims: all.filter(|claim| Some(*claim) != entry.claim.as_ref()).cloned().collect(),
                 health: health.as_ref().and_then(|all| Some(all.get(&entry.id)?.status.clone())),
+                usage: records.get(&entry.id).and_then(|record| Filling::of(record, ec2.now())),
             }
         };
         let volumes = inventory.volumes.iter().map(row).collect();

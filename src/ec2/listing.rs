@@ -1,4 +1,6 @@
-//! Reads all of a region one page at a time, so that the caller holds only what it keeps of each item.
+//! Reads many things one page at a time, so that the caller holds only what it keeps of each item.
+
+use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::Filter;
 
@@ -6,7 +8,7 @@ use super::{
     Class, Ec2, Failure, Resource,
     watcher::{Described, Page},
 };
-use crate::model::{Health, Result, Snapshot, Volume, VolumeId};
+use crate::model::{Health, Modification, Result, Snapshot, Volume, VolumeId};
 
 /// Ends a listing whose tokens lead in a circle.
 const MOST_PAGES: usize = 10_000;
@@ -14,23 +16,53 @@ const MOST_PAGES: usize = 10_000;
 impl Ec2 {
     /// Visits every volume in the region, in no order, and perhaps more than once.
     pub(crate) async fn each_volume(&self, visit: impl FnMut(Volume)) -> Result<()> {
-        self.each(visit).await
+        self.each(None, visit).await
     }
 
     /// The same for the volumes' status checks.
     pub(crate) async fn each_health(&self, visit: impl FnMut(Health)) -> Result<()> {
-        self.each(visit).await
+        self.each(None, visit).await
     }
 
     /// The same for the account's own snapshots.
     pub(crate) async fn each_snapshot(&self, visit: impl FnMut(Snapshot)) -> Result<()> {
-        self.each(visit).await
+        self.each(None, visit).await
     }
 
-    async fn each<T: Described>(&self, mut visit: impl FnMut(T)) -> Result<()> {
+    /// Returns those of at most 200 volumes that EC2 shows.
+    pub(crate) async fn volumes_of(&self, ids: &[&VolumeId]) -> Result<BTreeMap<VolumeId, Volume>> {
+        let mut found = BTreeMap::new();
+        self.each_of(ids, |volume: Volume| drop(found.insert(volume.id.clone(), volume))).await?;
+        Ok(found)
+    }
+
+    /// The same for their latest modifications.
+    pub(crate) async fn modifications_of(
+        &self,
+        ids: &[&VolumeId],
+    ) -> Result<BTreeMap<VolumeId, Modification>> {
+        let mut found = BTreeMap::<_, Modification>::new();
+        let keep_latest = |it: Modification| {
+            if found.get(&it.volume).is_none_or(|other| other.started < it.started) {
+                found.insert(it.volume.clone(), it);
+            }
+        };
+        self.each_of(ids, keep_latest).await?;
+        Ok(found)
+    }
+
+    async fn each_of<T: Described>(&self, ids: &[&VolumeId], visit: impl FnMut(T)) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let values = ids.iter().map(ToString::to_string).collect();
+        self.each(Some(Filter::builder().name("volume-id").set_values(Some(values)).build()), visit).await
+    }
+
+    async fn each<T: Described>(&self, filter: Option<Filter>, mut visit: impl FnMut(T)) -> Result<()> {
         let mut token = None;
         for _ in 0..MOST_PAGES {
-            let (items, next) = self.one_page(None, token).await?;
+            let (items, next) = self.one_page(filter.clone(), token).await?;
             items.into_iter().for_each(&mut visit);
             token = next.filter(|token| !token.is_empty());
             if token.is_none() {

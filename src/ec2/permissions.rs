@@ -3,7 +3,7 @@
 use aws_sdk_ec2::types as sdk;
 
 use super::{
-    Class, Ec2, Failure, NewVolume, Refusal,
+    Class, Ec2, Failure, NewVolume, Refusal, VolumeChange,
     actions::{self, Action, Retry},
     convert,
 };
@@ -116,6 +116,18 @@ impl Ec2 {
             return Ok(());
         }
         dry_run!(self, DELETE_VOLUME on Some(id.as_str()), self.sdk().delete_volume().volume_id(id.as_str()))
+    }
+
+    /// Fails if IAM denies this change of a volume.
+    pub(crate) async fn check_modification(
+        &self,
+        id: &VolumeId,
+        change: &VolumeChange,
+    ) -> Result<(), Failure> {
+        if !self.honours_dry_runs().await {
+            return Ok(());
+        }
+        dry_run!(self, MODIFY_VOLUME on Some(id.as_str()), self.modification_call(id, change))
     }
 
     /// Returns `None` unless this endpoint honours dry runs.

@@ -1,6 +1,6 @@
 //! The calls that change volumes.
 
-use aws_sdk_ec2::types as sdk;
+use aws_sdk_ec2::{operation::modify_volume::builders::ModifyVolumeFluentBuilder, types as sdk};
 
 use super::{
     Ec2, Failure, actions,
@@ -144,17 +144,22 @@ impl Ec2 {
         Ok(convert::time(reply.attach_time()))
     }
 
+    pub(super) fn modification_call(
+        &self,
+        id: &VolumeId,
+        change: &VolumeChange,
+    ) -> ModifyVolumeFluentBuilder {
+        self.sdk()
+            .modify_volume()
+            .volume_id(id.as_str())
+            .set_size(change.size_gib.map(int))
+            .set_volume_type(change.volume_type.as_ref().map(|name| name.as_str().into()))
+            .set_iops(change.iops.map(int))
+            .set_throughput(change.throughput.map(int))
+    }
+
     pub async fn modify_volume(&self, id: &VolumeId, change: &VolumeChange) -> Result<Modification, Failure> {
-        let request = || {
-            self.sdk()
-                .modify_volume()
-                .volume_id(id.as_str())
-                .set_size(change.size_gib.map(int))
-                .set_volume_type(change.volume_type.as_ref().map(|name| name.as_str().into()))
-                .set_iops(change.iops.map(int))
-                .set_throughput(change.throughput.map(int))
-                .send()
-        };
+        let request = || self.modification_call(id, change).send();
         let reply = self.call_on(Some(id.as_str()), &actions::MODIFY_VOLUME, request).await?;
         let made =
             reply.volume_modification().ok_or_else(|| Error::internal("the reply has no modification"));

@@ -6,13 +6,16 @@ mod context;
 mod error;
 #[cfg(test)]
 pub(crate) mod examples;
+pub(crate) mod growth;
 mod ids;
 pub(crate) mod json;
 mod move_state;
 pub mod parameters;
 pub mod placement;
 mod resources;
+mod shape;
 mod shell;
+pub(crate) mod size;
 pub mod tags;
 mod template;
 pub mod topology;

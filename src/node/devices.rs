@@ -15,7 +15,7 @@ use crate::model::{Error, Kind, Result, VolumeId, listed, quoted};
 /// EC2 may report a volume as attached shortly before the kernel has its device.
 const LATE_DEVICE_WAIT: Duration = Duration::from_secs(8);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeviceNumber(u64);
 
 impl DeviceNumber {
@@ -30,6 +30,14 @@ impl DeviceNumber {
 
     pub fn at(path: &Path) -> Option<Self> {
         Self::of_node(&fs::metadata(path).ok()?)
+    }
+
+    /// Asks the kernel, which does not touch the device for this, and so answers even if that hangs.
+    pub fn size(self) -> Result<u64> {
+        const SECTOR: u64 = 512;
+        let sectors =
+            fs::read_to_string(format!("/sys/dev/block/{self}/size")).or_retry("read the device's size")?;
+        Ok(sectors.trim().parse::<u64>().or_retry("read the device's size")?.saturating_mul(SECTOR))
     }
 
     /// Whether the kernel made this number up, as it does for a filesystem that is not tied to one device.

@@ -17,11 +17,17 @@ mod nvme_metrics;
 mod probe;
 mod publish;
 mod repair;
+mod self_growth;
 mod stage;
 mod stats;
 pub mod tools;
+mod usage;
 
-use std::{collections::BTreeSet, fmt::Display, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    path::PathBuf,
+};
 
 pub use devices::Naming;
 pub use nvme_metrics::NvmeMetrics;
@@ -46,6 +52,10 @@ pub struct Node {
     /// The volumes that are still staged. This is used only to decide whether the plugin may exit in a drain.
     staged: Mutex<BTreeSet<VolumeId>>,
     stats_under_way: stats::UnderWay,
+    /// The volume that each device was last staged or measured for.
+    volumes_by_device: Mutex<BTreeMap<devices::DeviceNumber, VolumeId>>,
+    /// Why a filesystem has not grown by itself.
+    growth_failures: Mutex<BTreeMap<VolumeId, String>>,
 }
 
 impl Node {
@@ -56,6 +66,8 @@ impl Node {
             legacy_xfs,
             staged: Mutex::default(),
             stats_under_way: stats::UnderWay::default(),
+            volumes_by_device: Mutex::default(),
+            growth_failures: Mutex::default(),
         }
     }
 
@@ -63,6 +75,12 @@ impl Node {
     pub fn sees_serial_of(&self, volume: &VolumeId) -> bool {
         self.devices.has_serial_of(volume)
     }
+}
+
+/// Names the lock under which a volume is changed on this node. It differs from the controller's lock of the volume,
+/// because the controller may run in the same process, and holds its own while it waits for EC2.
+pub(crate) fn lock_name(volume: &VolumeId) -> String {
+    format!("{volume} on this node")
 }
 
 /// Turns a system error into an UNAVAILABLE error, which callers retry, and adds what was being done.

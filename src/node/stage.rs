@@ -19,6 +19,7 @@ impl Node {
             Access::Block => stage_block(volume, &device)?,
             Access::Mount { fs_type, .. } => self.stage_filesystem(volume, &device, *fs_type)?,
         }
+        self.note_device(device.number, &volume.id);
         self.staged.lock().insert(volume.id.clone());
         Ok(())
     }

@@ -72,6 +72,7 @@ impl Node {
                 "the volume's device is gone: it was detached while in use; restart the workload",
             ));
         };
+        self.note_device(device.number, volume);
         let mut stats = match backing {
             Backing::Node(_) => Disk::open(&device).map(|disk| Stats {
                 bytes: Usage { total: disk.size(), ..Usage::default() },

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use tokio::sync::OnceCell;
 
 use super::usage::{ClaimName, Registration, Usage};
-use crate::model::{Error, InstanceId, Result, VolumeId, Zone};
+use crate::model::{
+    Error, InstanceId, Result, VolumeId, Zone,
+    growth::{Record, Records, Resource, Sample},
+};
 
 /// Reads a cluster for one run of a command, and may keep what it has read. Nothing here writes.
 pub(crate) trait Inspector {
@@ -43,6 +46,8 @@ pub(crate) struct ClaimFacts {
     /// The size that the orchestrator has on record.
     pub bytes: Option<u64>,
     pub space: Option<Space>,
+    /// What the steward knows of its usage and its growth.
+    pub record: Option<Record>,
     /// Its StorageClass, if that does not allow expansion.
     pub fixed_class: Option<String>,
     /// The controller's Deployment, if none of its pods is available.
@@ -71,9 +76,20 @@ pub(crate) struct Hold {
 /// What is left of a mounted filesystem.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Space {
-    pub bytes: u64,
+    /// The size that the volume had when this was measured, if that is known.
+    pub device_gib: Option<u32>,
     pub free_bytes: u64,
+    pub is_out_of_bytes: bool,
     pub is_out_of_inodes: bool,
+}
+
+impl From<Sample> for Space {
+    fn from(sample: Sample) -> Self {
+        let [is_out_of_bytes, is_out_of_inodes] =
+            [Resource::Bytes, Resource::Inodes].map(|it| sample.lacks(it));
+        let device_gib = Some(sample.device_gib()).filter(|gib| *gib > 0);
+        Self { device_gib, free_bytes: sample.free_bytes, is_out_of_bytes, is_out_of_inodes }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -166,6 +182,7 @@ impl From<Usage> for ClaimFacts {
             registered_zones: None,
             bytes: None,
             space: None,
+            record: None,
             fixed_class: None,
             idle_controller: None,
             is_steward_stopped: false,
@@ -184,6 +201,18 @@ impl ClaimFacts {
             self.unread.push(error);
             T::default()
         })
+    }
+
+    /// Only advice depends on the steward's records, and many operators may not read them.
+    pub(super) fn add_record(&mut self, records: Result<&Records>) {
+        self.record = records.ok().zip(self.usage.volume.as_ref()).and_then(|(all, id)| all.get(id)).cloned();
+        // A filesystem stays full while nothing has it mounted.
+        let still_holds = |record: &&Record| {
+            record.is_current(Timestamp::now())
+                || (self.holds.is_empty() && record.sample.is_some_and(|it| it.is_full()))
+        };
+        self.space =
+            self.record.as_ref().filter(still_holds).and_then(|record| record.sample).map(Space::from);
     }
 
     pub(super) fn other_claims(&self, registrations: &[Registration]) -> Vec<ClaimName> {

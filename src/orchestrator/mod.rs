@@ -2,6 +2,7 @@
 
 mod binding;
 pub(crate) mod claims;
+pub(crate) mod growth;
 pub(crate) mod inspection;
 pub mod kubernetes;
 pub(crate) mod leadership;

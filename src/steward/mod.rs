@@ -1,4 +1,4 @@
-//! The steward's loops, which get a workload running again when its volume keeps it from starting.
+//! The steward's loops, which get a workload running again when its volume keeps it from running.
 //!
 //! Each loop has a file or a folder of its own, with a type whose `run` method never returns. This file
 //! spawns each loop as a named task, so that a busy loop holds up neither the other loops nor the task
@@ -13,6 +13,7 @@ mod cluster;
 mod fence;
 mod fence_nomad;
 mod follow;
+mod grow;
 mod moves;
 mod off;
 mod on_demand;
@@ -27,24 +28,30 @@ pub use fence::Fence;
 #[doc(hidden)]
 pub use fence_nomad::{NomadFence, Servers};
 pub use follow::Follow;
+pub(crate) use grow::{Grow, Nodes};
 use moves::Moves;
 pub(crate) use on_demand::OnDemand;
 use registrations::Registrations;
 use tasks::LoopTasks;
 pub(crate) use volume_health::VolumeHealth;
 
-use crate::{orchestrator::claims::Claims, telemetry::steward_metrics};
+use crate::{
+    orchestrator::{claims::Claims, growth::Growing},
+    telemetry::steward_metrics,
+};
 
 /// Runs every loop that Kubernetes has, until this future is dropped.
 pub(crate) async fn run_on_kubernetes(
     fence: Fence<impl Cluster>,
     follow: Follow,
+    grow: Grow<impl Growing>,
     health: VolumeHealth<impl Claims>,
 ) -> Infallible {
     let _leading = steward_metrics().lead();
     let mut tasks = LoopTasks::default();
     tasks.spawn("fence", async move { fence.run().await });
     tasks.spawn("follow", async move { follow.run().await });
+    tasks.spawn("grow", async move { grow.run().await });
     spawn_reporters(&mut tasks, health);
     tasks.supervise().await
 }
@@ -53,12 +60,14 @@ pub(crate) async fn run_on_kubernetes(
 pub(crate) async fn run_on_nomad(
     fence: NomadFence<impl Servers>,
     on_demand: OnDemand,
+    grow: Grow<impl Growing>,
     health: VolumeHealth<impl Claims>,
 ) -> Infallible {
     let _leading = steward_metrics().lead();
     let mut tasks = LoopTasks::default();
     tasks.spawn("fence", async move { fence.run().await });
     tasks.spawn("on-demand", async move { on_demand.run().await });
+    tasks.spawn("grow", async move { grow.run().await });
     spawn_reporters(&mut tasks, health);
     tasks.supervise().await
 }

@@ -35,7 +35,11 @@ pub fn listen_address(address: &str) -> String {
 /// Starts to serve `/healthz`. It runs on the same runtime as the CSI calls, so it fails if that is stuck.
 /// It also fails while one of the steward's loops has stalled.
 pub async fn serve_health(address: &str) -> anyhow::Result<()> {
-    tokio::spawn(axum::serve(bind(address).await?, health()).into_future());
+    serve_health_and(address, Router::new()).await
+}
+
+pub(crate) async fn serve_health_and(address: &str, others: Router) -> anyhow::Result<()> {
+    tokio::spawn(axum::serve(bind(address).await?, health().merge(others)).into_future());
     Ok(())
 }
 

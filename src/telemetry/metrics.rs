@@ -103,6 +103,10 @@ impl Metrics {
     pub fn render(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry.lock())?;
+        // The steward's text can have megabytes, and is not worth copying.
+        if !text.contains("cloudprovider_aws_") {
+            return Ok(text);
+        }
         // The deprecated name of this counter has no `_total` suffix, but the encoder always adds one.
         Ok(text
             .replace("cloudprovider_aws_api_request_errors_total", "cloudprovider_aws_api_request_errors")

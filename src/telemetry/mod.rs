@@ -6,8 +6,9 @@ mod loops;
 mod metrics;
 mod steward;
 mod table;
+mod usage;
 
 pub use self::http::listen_address;
 pub use logs::{LogFormat, Logging, continue_trace};
 pub use metrics::{Metrics, metrics};
-pub(crate) use {loops::LoopHealth, steward::steward_metrics, table::Table};
+pub(crate) use {loops::LoopHealth, steward::steward_metrics, table::Table, usage::VolumeUsage};

@@ -7,6 +7,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge}
 use super::{
     metrics,
     table::{Gauges, Labels, Table},
+    usage::{Rows, ShownUsage},
 };
 use crate::model::InstanceState;
 
@@ -23,6 +24,8 @@ pub(crate) struct StewardMetrics {
     shared_volumes: Gauges,
     unprovided_allocations: Gauges,
     created_volumes: Counter,
+    volume_usage: Rows,
+    growth_steps: Counter,
 }
 
 /// While this exists, the process is reported as the leader.
@@ -66,6 +69,8 @@ impl StewardMetrics {
         let help = "Allocations whose volumes cannot be created on demand";
         ours.register("allocations_without_volumes", help, self.unprovided_allocations.clone());
         ours.register("created_volumes", "Volumes that were created on demand", self.created_volumes.clone());
+        ours.register("growth_steps", "Steps of growth that were asked for", self.growth_steps.clone());
+        ours.register_collector(Box::new(self.volume_usage.clone()));
     }
 
     pub fn lead(&self) -> Leading {
@@ -108,6 +113,14 @@ impl StewardMetrics {
 
     pub fn unprovided_allocations(&self) -> Table {
         Table::new(&self.unprovided_allocations)
+    }
+
+    pub fn volume_usage(&self) -> ShownUsage {
+        ShownUsage(self.volume_usage.clone())
+    }
+
+    pub fn growth_steps(&self) -> &Counter {
+        &self.growth_steps
     }
 
     pub fn created_volumes(&self) -> &Counter {

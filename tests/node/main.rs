@@ -14,4 +14,5 @@ mod mounts;
 mod process;
 mod refusals;
 mod rig;
+mod usage;
 mod writes;

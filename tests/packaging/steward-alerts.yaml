@@ -21,6 +21,12 @@ tests:
         values: 1x60
       - series: zonal_csi_steward_allocations_without_volumes{nomad_namespace="shop", nomad_job="db"}
         values: 0x5 2x55
+      - series: zonal_csi_steward_volume_full_in_seconds{claim_namespace="shop", claim="full", volume_id="vol-2", grows="true"}
+        values: 0x60
+      - series: zonal_csi_steward_volume_full_in_seconds{claim_namespace="shop", claim="logs", volume_id="vol-3", grows="false"}
+        values: 30000-60x60
+      - series: zonal_csi_steward_volume_growth_limited{claim_namespace="shop", claim="data", volume_id="vol-1", cause="ceiling"}
+        values: 1x60
     promql_expr_test:
       - expr: count by (alertname, loop, node_name, claim) (ALERTS{alertstate="firing"})
         eval_time: 50m
@@ -34,8 +40,17 @@ tests:
           - {value: 1, labels: '{alertname="ZonalCsiVolumeImpaired", claim="data"}'}
           - {value: 1, labels: '{alertname="ZonalCsiVolumeRegisteredTwice"}'}
           - {value: 1, labels: '{alertname="ZonalCsiVolumeNotCreated"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiVolumeFull", claim="full"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiVolumeFilling", claim="logs"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiGrowthLimited", claim="data"}'}
   - interval: 1m
     input_series:
+      - series: zonal_csi_steward_volume_full_in_seconds{claim_namespace="shop", claim="data", volume_id="vol-1", grows="true"}
+        values: 3600x60
+      - series: zonal_csi_steward_volume_full_in_seconds{claim_namespace="shop", claim="logs", volume_id="vol-3", grows="false"}
+        values: 900000x10 600x10 900000x40
+      - series: zonal_csi_steward_volume_growth_limited{claim_namespace="shop", claim="data", volume_id="vol-1", cause="refused"}
+        values: _x10 1 1 stale
       - series: zonal_csi_steward_leader{pod="a"}
         values: 1x20 0x40
       - series: zonal_csi_steward_leader{pod="b"}

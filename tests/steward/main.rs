@@ -6,6 +6,7 @@ mod doctor;
 mod election;
 mod explain;
 mod fence;
+mod grow;
 mod migrate;
 mod monitoring;
 mod nomad;

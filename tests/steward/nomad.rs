@@ -31,6 +31,8 @@ pub struct Servers {
     pub allocations: Vec<Value>,
     pub evaluations: Vec<Value>,
     pub volumes: Vec<Value>,
+    /// The registrations of the node plugin's service. The plugin on a client is the allocation `plugin-CLIENT`.
+    pub services: Vec<Value>,
     /// By namespace and path.
     pub variables: BTreeMap<(String, String), Value>,
     /// How many volumes there were at the latest evaluation that was asked for.
@@ -64,6 +66,7 @@ impl Nomad {
             allocations: Vec::new(),
             evaluations: Vec::new(),
             volumes: Vec::new(),
+            services: Vec::new(),
             variables: BTreeMap::new(),
             evaluated_with: None,
             forbidden: None,
@@ -141,7 +144,8 @@ impl Servers {
             ["job", "db", "evaluate"] => self.evaluated_with = Some(self.volumes.len()),
             ["var", path @ ..] => {
                 let current = self.variables.get(&(namespace.clone(), path.join("/")));
-                if current.map_or("0".to_owned(), |it| it["ModifyIndex"].to_string()) != query["cas"] {
+                let index = current.map_or("0".to_owned(), |it| it["ModifyIndex"].to_string());
+                if query.get("cas").is_some_and(|expected| *expected != index) {
                     return (StatusCode::CONFLICT, "{}".into());
                 }
                 self.put_variable(namespace, &path.join("/"), body["Items"].clone());
@@ -171,7 +175,13 @@ impl Servers {
             ["job", _, "evaluations"] => Some(json!(self.evaluations)),
             ["volumes"] => Some(visible(&self.volumes).into()),
             ["volume", "csi", id] => find(visible(&self.volumes), id),
-            ["plugin", "csi", "zonal-csi"] => Some(json!({ "ControllersHealthy": 1 })),
+            ["plugin", "csi", "zonal-csi"] => {
+                let ids = self.clients.iter().filter_map(|it| it["ID"].as_str());
+                let nodes: BTreeMap<_, _> =
+                    ids.map(|id| (id, json!({ "AllocID": format!("plugin-{id}") }))).collect();
+                Some(json!({ "ControllersHealthy": 1, "Nodes": nodes }))
+            }
+            ["service", "zonal-csi-node"] if namespace == "default" => Some(json!(self.services)),
             ["vars"] => {
                 let listed = self
                     .variables

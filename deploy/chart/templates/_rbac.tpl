@@ -97,6 +97,7 @@ subjects:
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, delete]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
+- {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
 {{- /* These are for `explain`, which can be run in the controller's pod. */}}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list]}
@@ -106,6 +107,10 @@ subjects:
 
 {{- define "zonal.rules.steward-heartbeats" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
+{{- end }}
+
+{{- define "zonal.rules.steward-usage" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, create, patch]}
 {{- end }}
 
 {{/* The node plugin annotates its Node, removes the start-up taint, and waits for its attachments during a drain. */}}

@@ -76,6 +76,12 @@ spec:
             {{- with get $metrics "steward-metrics" }}
             - --http-endpoint=:{{ . }}
             {{- end }}
+            {{- with .Values.node.namespaceOverride }}
+            - --node-plugin-namespace={{ . }}
+            {{- end }}
+            {{- with .Values.steward.maxGrowUpTo }}
+            - {{ printf "--max-grow-up-to=%s" . | quote }}
+            {{- end }}
             {{- with .Values.steward.additionalArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           {{- include "zonal.awsEnv" . | nindent 10 }}
           ports:

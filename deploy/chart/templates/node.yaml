@@ -33,6 +33,8 @@ spec:
   template:
     metadata:
       labels: {{- include "zonal.podLabels" (append $component $node) | nindent 8 }}
+        {{- /* The steward finds the pods by this, to read the volumes' usage from their health port. */}}
+        zonal.ebs.csi/node-plugin: {{ quote $driver }}
       {{- with $node.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -11,5 +11,6 @@
 {{- if .Values.steward.enabled }}
 {{ include "zonal.grant" (merge (dict "name" "steward" "values" .Values.steward) $controller) }}
 {{ include "zonal.grant" (merge (dict "name" "steward-heartbeats" "namespace" "kube-node-lease") $controller) }}
+{{ include "zonal.grant" (merge (dict "name" "steward-usage" "namespace" .Release.Namespace) $controller) }}
 {{- end }}
 {{- end }}

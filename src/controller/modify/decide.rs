@@ -4,7 +4,7 @@ use crate::{
     ec2::VolumeChange,
     model::{
         CapacityRange, Error, Iops, Map, Modification, ModificationState, Result, Shape, Volume, VolumeId,
-        parameters::Attributes, tags, typed,
+        parameters::Attributes,
     },
 };
 
@@ -24,7 +24,7 @@ impl Modify {
     }
 
     /// Returns what to send to a volume that is as `now` says, or `None` if it already meets the request.
-    pub(super) fn change(&self, now: &Shape, volume_tags: &Map) -> Result<Option<VolumeChange>> {
+    pub(crate) fn change(&self, now: &Shape, volume_tags: &Map) -> Result<Option<VolumeChange>> {
         let asked = &self.attributes;
         let volume_type = asked.volume_type.as_ref().unwrap_or(&now.volume_type);
         let size_gib = match self.range.required {
@@ -35,12 +35,13 @@ impl Modify {
             }
         };
         let grows = size_gib > now.size_gib;
-        let iops = match (asked.iops, ratio(&asked.own_tags, volume_tags)) {
-            (Some(iops), _) => volume_type.fit_iops(iops, size_gib, matches!(iops, Iops::PerGib(_)))?,
-            (None, Some(ratio)) if grows => {
-                volume_type.fit_iops(ratio, size_gib, true)?.filter(|iops| Some(*iops) > now.iops)
+        let iops = match asked.iops {
+            Some(iops) => volume_type.fit_iops(iops, size_gib, matches!(iops, Iops::PerGib(_)))?,
+            None if grows => {
+                let tags = volume_tags.clone().into_iter().chain(asked.own_tags.clone()).collect();
+                Shape { volume_type: volume_type.clone(), ..now.clone() }.iops_at(size_gib, &tags)
             }
-            (None, _) => None,
+            None => None,
         };
         let differs = |asked: Option<u32>, has| asked.is_some() && asked != has;
         let is_new_type = *volume_type != now.volume_type;
@@ -53,15 +54,6 @@ impl Modify {
             throughput: asked.throughput,
         }))
     }
-}
-
-/// Returns the IOPS per GiB that the volume keeps as it grows, unless its class turned that off.
-fn ratio(new_tags: &Map, volume_tags: &Map) -> Option<Iops> {
-    let tag = |key| new_tags.get(key).or(volume_tags.get(key));
-    if tag(tags::IOPS_FOLLOW_GROWTH).is_some_and(|value| typed::boolean("", value) != Ok(true)) {
-        return None;
-    }
-    tag(tags::IOPS_PER_GIB)?.trim().parse().ok().map(Iops::PerGib)
 }
 
 /// One read of a volume and of its latest modification.

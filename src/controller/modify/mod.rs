@@ -18,8 +18,8 @@ use super::Controller;
 use crate::{
     ec2::Failure,
     model::{
-        CapacityRange, Error, Iops, Kind, MoveState, Result, Shape, Volume, VolumeId, parameters::Attributes,
-        quoted, tags,
+        CapacityRange, Error, Iops, Kind, Modification, ModificationState, MoveState, Result, Shape, Volume,
+        VolumeId, parameters::Attributes, quoted, tags,
     },
 };
 
@@ -41,6 +41,20 @@ impl Controller {
             asked.set(text, arrived);
         }
         outcome
+    }
+
+    /// Returns a volume that is not being moved, and the state of its latest modification. Neither read dates from
+    /// before this call, so a change that was just made is not planned again.
+    pub(crate) async fn state_to_modify(&self, id: &VolumeId) -> Result<(Volume, Option<ModificationState>)> {
+        self.volume_at_rest(id).await?;
+        self.ec2.sleep(self.ec2.max_read_lag()).await?;
+        let latest = self.ec2.modification(id).await?.value;
+        Ok((self.volume_at_rest(id).await?, latest.map(|latest| latest.state)))
+    }
+
+    /// Returns the modification that this process has just made of a volume.
+    pub(crate) fn modification_made(&self, id: &VolumeId) -> Option<Modification> {
+        self.memory.modifications.get(id)
     }
 
     async fn modify(&self, request: &Modify, arrived: Instant) -> Result<u32> {

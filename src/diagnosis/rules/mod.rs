@@ -82,7 +82,8 @@ impl Case<'_> {
             self.topology(),
             self.zone(),
             self.resize().or_else(|| self.not_grown()),
-            self.full(),
+            self.full().or_else(|| self.filling()),
+            self.growth_warning(),
         ];
         findings.extend(others.into_iter().flatten());
         findings.extend(self.full_nodes());

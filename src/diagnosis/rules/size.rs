@@ -3,12 +3,17 @@
 use super::Case;
 use crate::{
     diagnosis::{Finding, advice},
-    model::{GIB, ModificationState, Volume, quoted},
+    model::{
+        GIB, ModificationState, Volume,
+        growth::{DAY, Record},
+        quoted,
+        size::roughly,
+    },
     orchestrator::{inspection::ClaimFacts, usage::ClaimName},
 };
 
-/// A filesystem refuses writes a little before its last block is used.
-const LEAST_FREE_BYTES: u64 = 64 << 20;
+/// A node plugin that grows filesystems by itself has done so within this many seconds of a change.
+const TO_GROW_FILESYSTEM: i64 = 30;
 
 impl Case<'_> {
     pub(super) fn resize(&self) -> Option<Finding> {
@@ -59,6 +64,13 @@ impl Case<'_> {
         let recorded = claim.bytes?.div_ceil(GIB);
         let changed = self.modification.as_ref().filter(|_| u64::from(size) > recorded)?.started;
         let hold = claim.holds.iter().find(|hold| hold.since.is_some_and(|since| since < changed))?;
+        // Nomad's figure stays behind when the steward or `modify` grows a volume, so the steward's counts.
+        let measured = self.record().filter(|_| matches!(claim.usage.claim, ClaimName::Nomad { .. }));
+        let may_have_grown =
+            |it: &Record| it.filesystem_gib >= size || it.time < changed.as_second() + TO_GROW_FILESYSTEM;
+        if measured.is_some_and(may_have_grown) {
+            return None;
+        }
         let summary = format!(
             "It has {size} GiB, but {} knows of {recorded}, so its filesystem has probably not grown.",
             advice::orchestrator(&claim.usage.claim)
@@ -79,7 +91,12 @@ impl Case<'_> {
 
     pub(super) fn full(&self) -> Option<Finding> {
         let (claim, space) = (self.claim?, self.claim?.space?);
-        let summary = if space.free_bytes < LEAST_FREE_BYTES.min(space.bytes / 100) {
+        if claim.usage.resize.is_none()
+            && space.device_gib.is_some_and(|gib| gib < self.volume.shape.size_gib)
+        {
+            return None;
+        }
+        let summary = if space.is_out_of_bytes {
             format!("Its filesystem is full: {} KiB are left.", space.free_bytes >> 10)
         } else if space.is_out_of_inodes {
             "Its filesystem has no inodes left, so no file can be created.".to_owned()
@@ -88,6 +105,24 @@ impl Case<'_> {
         };
         let finding = Finding::problem("full", summary);
         Some(if self.not_grown().is_some() { finding } else { with_growth(finding, claim, self.volume) })
+    }
+
+    /// The steward's own warning covers a volume that it grows.
+    pub(super) fn filling(&self) -> Option<Finding> {
+        let size = self.volume.shape.size_gib;
+        let record = self.record().filter(|it| it.ceiling_gib.is_none() && it.filesystem_gib >= size)?;
+        let time = record.time_until_full(self.now).filter(|time| *time < DAY)?;
+        let summary = format!("At its present rate, its filesystem will be full in {}.", roughly(time));
+        Some(with_growth(Finding::warning("filling", summary), self.claim?, self.volume))
+    }
+
+    pub(super) fn growth_warning(&self) -> Option<Finding> {
+        let warning = self.claim?.record.as_ref()?.warning.as_ref()?;
+        Some(Finding::warning("growth-hindered", format!("The steward warns about its growth: {warning}")))
+    }
+
+    fn record(&self) -> Option<&Record> {
+        self.claim?.record.as_ref().filter(|record| record.is_current(self.now))
     }
 }
 

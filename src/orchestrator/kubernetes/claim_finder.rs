@@ -22,6 +22,8 @@ pub(crate) struct ClaimFinder {
     pub client: Client,
     pub events: Events,
     pub driver: String,
+    /// The steward's own namespace.
+    pub home: String,
 }
 
 impl Claims for ClaimFinder {

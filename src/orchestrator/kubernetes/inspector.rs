@@ -1,6 +1,7 @@
 //! Gathers what `explain` needs to know about pods and their claims.
 
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, Pod},
@@ -16,6 +17,9 @@ use crate::{
         usage::{ClaimName, Registration, Usage},
     },
 };
+
+/// How many seconds old the kubelet's figures may be.
+const KUBELETS_DELAY: f64 = 120.0;
 
 impl Inspector for Survey {
     async fn registrations(&self) -> Result<Vec<Registration>> {
@@ -41,8 +45,13 @@ impl Inspector for Survey {
         }
         let others = self.ebs_volumes().await.map(|all| facts.other_claims(all));
         facts.others = facts.unless_unread(others);
-        let space = self.space(&facts.usage).await;
-        facts.space = facts.unless_unread(space);
+        facts.add_record(self.usage_records().await);
+        if facts.record.as_ref().is_none_or(|record| record.age(Timestamp::now()) > KUBELETS_DELAY) {
+            match self.space(&facts.usage).await {
+                Ok(space) => facts.space = space.or(facts.space),
+                Err(error) => facts.unread.extend(facts.space.is_none().then_some(error)),
+            }
+        }
         // Only advice depends on this, and the API server explains its own refusal to expand.
         facts.fixed_class = self.fixed_class(&claim).await.ok().flatten();
         Ok(facts)

@@ -145,7 +145,7 @@ fn transfer(attachment: VolumeAttachment) -> Option<Transfer> {
     })
 }
 
-fn resize(claim: &PersistentVolumeClaim) -> Option<Resize> {
+pub(super) fn resize(claim: &PersistentVolumeClaim) -> Option<Resize> {
     let wanted = bytes(claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")?)?;
     let status = claim.status.as_ref()?;
     let failure =
@@ -155,7 +155,7 @@ fn resize(claim: &PersistentVolumeClaim) -> Option<Resize> {
 }
 
 /// The API server writes a quantity as a whole number and a suffix.
-fn bytes(quantity: &Quantity) -> Option<u64> {
+pub(super) fn bytes(quantity: &Quantity) -> Option<u64> {
     let text = quantity.0.as_str();
     let (digits, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let number: u64 = digits.parse().ok()?;

@@ -10,6 +10,7 @@ mod destination;
 pub mod election;
 pub mod events;
 pub mod fencing;
+mod growth;
 pub(crate) mod incumbent;
 mod inspector;
 pub mod lookup;
@@ -36,6 +37,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
+pub(crate) use growth::pages::usage_records;
 pub(crate) use released::delete_released_volumes;
 pub use replacement::PodClaims;
 #[doc(hidden)]

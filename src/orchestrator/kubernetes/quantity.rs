@@ -5,7 +5,11 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 /// Returns the value in thousandths of the unit, so that sums are exact, or `None` if the text is not a
 /// quantity.
 pub(super) fn value(quantity: &Quantity) -> Option<i128> {
-    let text = quantity.0.trim();
+    of_text(&quantity.0)
+}
+
+pub(super) fn of_text(text: &str) -> Option<i128> {
+    let text = text.trim();
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let suffix = text.strip_prefix(number)?;
     let power =

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::api::call;
 use crate::{
-    model::{Error, Result},
+    model::{Error, Result, growth::Sample},
     orchestrator::{inspection::Space, usage::ClaimName},
 };
 
@@ -51,11 +51,14 @@ pub(super) async fn on_node(client: &Client, node: &str, claim: &ClaimName) -> R
         .map_err(|error| Error::new(error.kind, error.message.replace("the API server does", "it does")))?;
     let mut volumes = summary.pods.into_iter().flatten().flat_map(|pod| pod.volume);
     let own = volumes.find(|it| (it.pvc_ref.namespace.as_str(), it.pvc_ref.name.as_str()) == claim.parts());
-    Ok(own.filter(|it| it.used_bytes > 0).map(|it| Space {
-        bytes: it.capacity_bytes,
+    let sample = |it: VolumeStats| Sample {
+        total_bytes: it.capacity_bytes,
         free_bytes: it.available_bytes,
-        is_out_of_inodes: it.inodes > 0 && it.inodes_free == 0,
-    }))
+        total_inodes: it.inodes,
+        used_inodes: it.inodes.saturating_sub(it.inodes_free),
+        ..Sample::default()
+    };
+    Ok(own.filter(|it| it.used_bytes > 0).map(sample).map(Space::from))
 }
 
 /// A log may hold secrets, so none of it is returned. One that cannot be read shows nothing.

@@ -18,9 +18,10 @@ use super::{
     api::{call, list},
     lookup, objects,
     replacement::MOVE,
+    usage_records,
 };
 use crate::{
-    model::Result,
+    model::{Result, growth::Records},
     orchestrator::{
         inspection::{Once, once},
         usage::Registration,
@@ -35,6 +36,7 @@ pub(crate) struct Survey {
     registrations: Once<Vec<Registration>>,
     moving_volumes: Once<Vec<PersistentVolume>>,
     controllers: Once<Vec<Deployment>>,
+    usage_records: Once<Records>,
     pods_by_namespace: Mutex<BTreeMap<String, Arc<Vec<Pod>>>>,
 }
 
@@ -48,6 +50,7 @@ impl Survey {
             registrations: Once::new(),
             moving_volumes: Once::new(),
             controllers: Once::new(),
+            usage_records: Once::new(),
             pods_by_namespace: Mutex::default(),
         }
     }
@@ -84,6 +87,10 @@ impl Survey {
     pub(super) async fn controllers(&self) -> Result<&Vec<Deployment>> {
         let labelled = ListParams::default().labels("app.kubernetes.io/component=controller");
         once(&self.controllers, self.all("list Deployments, to find the controller", labelled)).await
+    }
+
+    pub(super) async fn usage_records(&self) -> Result<&Records> {
+        once(&self.usage_records, usage_records(&self.client)).await
     }
 
     /// The pods of a namespace that have a claim and have not ended.

@@ -28,6 +28,7 @@ impl Inspector for Survey {
         let mut facts = self.usage(namespace, id).await?;
         let others = self.ebs_volumes().await.map(|all| facts.other_claims(all));
         facts.others = facts.unless_unread(others);
+        facts.add_record(self.usage_records().await);
         // A token that may not read the record may not make a move either.
         facts.has_move_record = self.everywhere.is_being_moved(namespace, id).await == Ok(true);
         if facts.usage.nodes.iter().any(|node| !node.is_ready) {

@@ -13,7 +13,7 @@ use super::{
     objects::{Client, Topology, or_default},
 };
 use crate::{
-    model::{Error, Result, Zone, quoted},
+    model::{Error, Result, Zone, growth::Records, quoted},
     orchestrator::{
         inspection::{ClaimFacts, Hold, Once, once},
         usage::{self, ClaimName, Registration, Usage, Workload},
@@ -33,6 +33,9 @@ pub(crate) struct Listed {
     pub plugin_id: String,
     #[serde(default)]
     pub provider: String,
+    /// This is empty unless it is claimed.
+    #[serde(default)]
+    pub attachment_mode: String,
     #[serde(default)]
     pub current_readers: u32,
     #[serde(default)]
@@ -63,6 +66,7 @@ pub(crate) struct Survey {
     pub(super) everywhere: Nomad,
     clients: Once<Vec<Client>>,
     registrations: Once<Vec<Registration>>,
+    usage_records: Once<Records>,
     volumes_by_client: Once<BTreeMap<String, Vec<Listed>>>,
 }
 
@@ -92,6 +96,7 @@ impl Lookup {
             everywhere: self.everywhere.clone(),
             clients: Once::new(),
             registrations: Once::new(),
+            usage_records: Once::new(),
             volumes_by_client: Once::new(),
         }
     }
@@ -110,6 +115,10 @@ impl Survey {
         let read =
             async { Ok(self.everywhere.all_volumes().await?.into_iter().filter_map(registration).collect()) };
         once(&self.registrations, read).await
+    }
+
+    pub(super) async fn usage_records(&self) -> Result<&Records> {
+        once(&self.usage_records, self.everywhere.usage_records()).await
     }
 
     /// Returns the facts that cannot be done without.

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
+    growth,
     http::Nomad,
     lookup::Listed,
     objects::{Allocation, Client},
@@ -49,8 +50,9 @@ pub struct LostClient {
 #[derive(Clone)]
 pub(crate) struct NomadCluster {
     /// For the steward's own namespace.
-    nomad: Nomad,
-    driver: String,
+    pub(super) nomad: Nomad,
+    pub(super) driver: String,
+    pub(super) growth: Arc<growth::Known>,
     /// A client stays `down` for a day, so the volumes that no lost client claims are not read on every scan.
     settled: Arc<Mutex<BTreeMap<VolumeVersion, ClientVersions>>>,
 }
@@ -71,7 +73,7 @@ struct ListedClient {
 
 impl NomadCluster {
     pub fn new(nomad: Nomad, driver: String) -> Self {
-        Self { nomad, driver, settled: Arc::default() }
+        Self { nomad, driver, growth: Arc::default(), settled: Arc::default() }
     }
 
     pub async fn lost_clients(&self) -> Result<Vec<LostClient>> {

@@ -2,6 +2,7 @@
 
 mod allocation_facts;
 mod constraints;
+mod growth;
 mod hcl;
 mod http;
 pub(crate) mod incumbent;

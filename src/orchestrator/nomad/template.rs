@@ -1,9 +1,7 @@
 //! The templates from which the steward creates Nomad volumes. An operator keeps each in a variable.
 
-use bytesize::ByteSize;
-
 use super::{http::Nomad, variables::is_allowed_in_path};
-use crate::model::{Error, FsType, GIB, Map, Result, parameters::VolumeParameters, quoted};
+use crate::model::{Error, FsType, GIB, Map, Result, parameters::VolumeParameters, quoted, size};
 
 const PREFIX: &str = "zonal-csi/templates/";
 const OWN_ITEMS: &str = "capacity_min, max_volumes, dry_run, plugin_id, fs_type and mount_flags";
@@ -42,11 +40,8 @@ impl Template {
     fn new(name: &str, mut items: Map) -> Result<Self> {
         let mut take =
             |key: &str| items.remove(key).map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
-        // A bare number would be bytes, which nobody means.
-        let bytes = take("capacity_min").filter(|text| text.ends_with(char::is_alphabetic));
-        let bytes = bytes.and_then(|text| text.parse::<ByteSize>().ok()).map(|size| size.as_u64());
-        let bytes = bytes
-            .filter(|bytes| *bytes > 0)
+        let bytes = take("capacity_min")
+            .and_then(|text| size::bytes(&text).ok())
             .ok_or_else(|| Error::invalid("it needs a capacity_min, such as 100GiB"))?;
         let max_volumes = take("max_volumes").and_then(|text| text.parse().ok());
         let max_volumes = max_volumes.ok_or_else(|| Error::invalid("it needs a max_volumes, such as 10"))?;

@@ -71,6 +71,17 @@ spare_for() { echo $((4 - $1)); }
 
 events_of() { kubectl get events --field-selector "involvedObject.name=$1" -o jsonpath='{.items[*].message}'; }
 
+# Prints the series of the controller's pods that match PATTERN. The chart must have its metrics on.
+controller_series() {
+  local address
+  for address in $(kubectl -n kube-system get endpointslices --selector kubernetes.io/service-name=zonal-csi-controller \
+    -o jsonpath='{.items[*].endpoints[*].addresses[0]}'); do
+    curl --silent --fail "http://$address:3301/metrics" "http://$address:3303/metrics"
+  done | { grep -E "^$1" || true; } | sort
+}
+
+steward_series() { controller_series "zonal_csi_steward_$1"; }
+
 drain() {
   kubectl drain "node-$1" --ignore-daemonsets --delete-emptydir-data --timeout "${PATIENCE}s" >/dev/null 2>&1 ||
     fail "node-$1 did not drain"

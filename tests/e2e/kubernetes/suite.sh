@@ -12,5 +12,5 @@ source "$E2E/kubernetes/helpers.sh"
 
 ZONES=(a b a)
 TOOLS=(buildah containerd containernetworking-plugins debootstrap iptables openssl runc
-  etcd helm kubectl kubelet kube-apiserver kube-controller-manager kube-scheduler
+  etcd helm kubectl kubelet kube-apiserver kube-controller-manager kube-scheduler promtool
   csi-attacher csi-provisioner csi-resizer csi-snapshotter snapshot-controller snapshot-crds)

@@ -30,6 +30,8 @@ source "$E2E/lib/explain.sh"
 source "$E2E/lib/moves.sh"
 # shellcheck source=tests/e2e/lib/evacuation.sh
 source "$E2E/lib/evacuation.sh"
+# shellcheck source=tests/e2e/lib/growth.sh
+source "$E2E/lib/growth.sh"
 
 usage() {
   cat <<END

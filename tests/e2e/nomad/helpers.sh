@@ -26,6 +26,12 @@ volume_spec() {
   sed -E "s/\"(scratch|redis\[0\])\"/\"$1\"/; s/us-east-1a/us-east-1${2:-}/; s/10GiB/1GiB/" "$REPO/nomad/examples/$example"
 }
 
+# Like volume_spec, for zone a, with a mount flag and a secret. xfs grows while it is mounted on any machine.
+xfs_volume_spec() {
+  volume_spec "$1" a | sed '/mount_flags/d; s/"ext4"/"xfs"\n  mount_flags = ["nodiratime"]/'
+  echo 'secrets { key = "value" }'
+}
+
 # Creates or updates the volume whose specification is on standard input.
 apply_volume() { nomad volume create - >/dev/null; }
 
@@ -58,6 +64,15 @@ machine_of() { allocation "$1" NodeName | sed 's/^node-//'; }
 
 # Changes whenever the workload is replaced.
 incarnation() { allocation "$1" ID; }
+
+# Stops the workload's allocation, and waits until the next one writes.
+replace_allocation() {
+  local old
+  old=$(incarnation "$1")
+  nomad alloc stop -detach "$old" >/dev/null
+  eventually differs "$old" incarnation "$1"
+  checkpoint "$1" >/dev/null
+}
 
 in_workload() {
   local id

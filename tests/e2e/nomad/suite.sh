@@ -8,4 +8,4 @@ source "$E2E/nomad/cluster.sh"
 # shellcheck source=tests/e2e/nomad/helpers.sh
 source "$E2E/nomad/helpers.sh"
 
-TOOLS=(nomad)
+TOOLS=(nomad promtool)

@@ -25,3 +25,6 @@ allocate db more 500M
 eventually has_data db "$mark"
 prints "$before" incarnation db
 step "the running workload has the space"
+
+eventually mentions "claim=\"db\",volume_id=\"$volume\"" steward_series volume_used_bytes
+step "the steward reads its usage"

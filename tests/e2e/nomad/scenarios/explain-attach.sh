@@ -33,6 +33,12 @@ start_writer db
 eventually has_data db "$mark"
 step "it was registered in the wrong zone, and then in none, and runs now that it is registered as advised"
 
+# Otherwise the node plugin may grow the filesystem by itself.
+run_job "$REPO/nomad/node.nomad.hcl" -var 'extra_args=["--grow-filesystems=false"]'
+trap 'run_job "$REPO/nomad/node.nomad.hcl"' EXIT
+eventually prints "${#ZONES[@]}" query job/zonal-csi-node/allocations \
+  '(map(.JobVersion) | max) as $latest | map(select(.JobVersion == $latest and .ClientStatus == "running")) | length'
+eventually driver_is_ready
 start_writer small
 eventually finds no-claim --job small
 create_volume small

@@ -1,0 +1,153 @@
+//! How fast a filesystem is filling.
+//!
+//! No one rate describes a database, so a forecast has a trend for each of a series of windows, from the last
+//! three minutes to the last three days. A trend counts only if usage rose in each third of its window, and by
+//! more than it often falls. So neither a preallocated file nor noise is taken for a rate.
+
+use super::{DAY, HOUR, History, MINUTE, Resource, Sample};
+
+const SHORTEST_WINDOW: f64 = 3.0 * MINUTE;
+/// Noise is measured over this much of the history.
+const NOISY_AGES: f64 = 2.0 * HOUR;
+/// A trend is expected to go on for this many times its window, and for at least [`LEAST_TRUST`].
+const TRUST: f64 = 3.0;
+const LEAST_TRUST: f64 = 75.0 * MINUTE;
+/// A rate that rises within a shorter window is more likely a surge that is beginning.
+const SHORTEST_ACCELERATING_WINDOW: f64 = 3.0 * HOUR;
+/// Acceleration may multiply a forecast by at most this.
+const MOST_ACCELERATION: f64 = 2.5;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Trend {
+    pub window: f64,
+    /// The rise each second that has been kept up, or 0.
+    pub rate: f64,
+    /// The rise each second over the whole window, jumps included.
+    pub mean_rate: f64,
+    /// The rate's own growth each second, as an exponent.
+    acceleration: f64,
+}
+
+pub(super) struct Forecast {
+    pub resource: Resource,
+    pub used: f64,
+    pub capacity: f64,
+    pub is_exhausted: bool,
+    /// The shortest window is first.
+    pub trends: Vec<Trend>,
+    curve: Vec<(f64, f64)>,
+}
+
+/// The forecasts for all that a filesystem can run out of.
+pub(crate) struct Outlook {
+    pub(super) sample: Sample,
+    pub(super) forecasts: Vec<Forecast>,
+}
+
+impl Trend {
+    /// How far ahead this trend is believed.
+    pub fn trusted_for(&self) -> f64 {
+        LEAST_TRUST.max(TRUST * self.window)
+    }
+
+    pub fn rise_within(&self, span: f64) -> f64 {
+        // The rate is that of the middle of the window, and the span's mean rate is about that of its middle.
+        let factor = (self.acceleration * (self.window + span) / 2.0).exp();
+        self.rate * span * factor.min(MOST_ACCELERATION)
+    }
+}
+
+impl Forecast {
+    fn new(history: &History, sample: &Sample, resource: Resource) -> Self {
+        let (used, capacity) = sample.level(resource);
+        let (is_exhausted, curve) = (sample.lacks(resource), history.curve(resource));
+        let mut forecast = Self { resource, used, capacity, is_exhausted, trends: Vec::new(), curve };
+        let span = forecast.span();
+        if span >= SHORTEST_WINDOW || forecast.curve.len() > 3 {
+            let windows = std::iter::successors(Some(SHORTEST_WINDOW), |window| Some(window * 1.5));
+            let windows = windows.take_while(|window| *window < span).chain([span]);
+            let noise = forecast.noise();
+            forecast.trends = windows.map(|window| forecast.trend(window, noise)).collect();
+        }
+        forecast
+    }
+
+    /// How far back the history reaches.
+    pub fn span(&self) -> f64 {
+        self.curve.last().map_or(0.0, |(age, _)| *age)
+    }
+
+    pub fn used_at(&self, age: f64) -> f64 {
+        let older = self.curve.partition_point(|(own, _)| *own < age);
+        match (self.curve.get(older.saturating_sub(1)), self.curve.get(older)) {
+            (Some(&(near, a)), Some(&(far, b))) if far > near => a + (b - a) * (age - near) / (far - near),
+            (point, _) => point.map_or(self.used, |(_, used)| *used),
+        }
+    }
+
+    /// Returns the second largest fall of the last hours. The largest may be a clean-up.
+    fn noise(&self) -> f64 {
+        let recent = self.curve.windows(2).take_while(|pair| pair[0].0 < NOISY_AGES);
+        second_largest(recent.map(|pair| pair[1].1 - pair[0].1))
+    }
+
+    fn trend(&self, window: f64, noise: f64) -> Trend {
+        let third = window / 3.0;
+        let rise = |n: f64| self.used_at(n * third) - self.used_at((n + 1.0) * third);
+        let [newest, middle, oldest] = [0.0, 1.0, 2.0].map(rise);
+        let (least, mean) = (newest.min(middle).min(oldest), (newest + middle + oldest) / 3.0);
+        let is_kept_up = least > noise;
+        let may_accelerate = is_kept_up && window >= SHORTEST_ACCELERATING_WINDOW;
+        let growth = if may_accelerate { (newest / middle).min(middle / oldest).max(1.0) } else { 1.0 };
+        Trend {
+            window,
+            rate: if is_kept_up { mean.min(1.5 * least) / third } else { 0.0 },
+            mean_rate: mean.max(0.0) / third,
+            acceleration: growth.ln() / third,
+        }
+    }
+
+    /// Returns the size of the imports that keep adding to the data, or 0 unless there have been two.
+    pub fn recurring_import(&self) -> f64 {
+        let Some(overall) = self.trends.last() else { return 0.0 };
+        // Over the shortest spans, noise would look like a pause.
+        let older = self.curve.windows(2).filter(|it| it[0].0 >= NOISY_AGES);
+        let pieces: Vec<_> = older.map(|it| (it[0].1 - it[1].1, it[1].0 - it[0].0)).collect();
+        let is_busy = |(rise, span): &(f64, f64)| *rise > overall.mean_rate * span / 3.0;
+        let runs = pieces.chunk_by(|a, b| is_busy(a) && is_busy(b));
+        let imports = runs.map(|run| run.iter().map(|(rise, _)| rise).sum());
+        // What is freed again needs no more room next time.
+        second_largest(imports).min(overall.mean_rate * DAY)
+    }
+
+    /// Goes by the trends that are believed that far ahead, or else by the whole history.
+    fn time_to_reach(&self, capacity: f64) -> Option<f64> {
+        let room = (capacity - self.used).max(0.0);
+        let believed = |trend: &Trend| Some(room / trend.rate).filter(|time| *time <= trend.trusted_for());
+        let overall = self.trends.last().filter(|all| all.mean_rate > 0.0).map(|all| room / all.mean_rate);
+        self.trends.iter().filter_map(believed).chain(overall).reduce(f64::min)
+    }
+}
+
+/// Returns 0 unless two of the values are above that.
+fn second_largest(values: impl Iterator<Item = f64>) -> f64 {
+    values.fold((0.0, 0.0), |(first, second): (f64, f64), it| (first.max(it), second.max(first.min(it)))).1
+}
+
+impl Outlook {
+    pub fn new(history: &History, sample: &Sample) -> Self {
+        let forecasts = [Resource::Bytes, Resource::Inodes].map(|it| Forecast::new(history, sample, it));
+        Self { sample: *sample, forecasts: forecasts.into_iter().filter(|it| it.capacity > 0.0).collect() }
+    }
+
+    /// Returns `None` if the filesystem is not filling.
+    pub fn time_until_full(&self) -> Option<f64> {
+        if self.sample.is_full() { Some(0.0) } else { self.time_until_full_at(self.sample.device_gib()) }
+    }
+
+    /// The same, if the volume had this size.
+    pub fn time_until_full_at(&self, size_gib: u32) -> Option<f64> {
+        let factor = f64::from(size_gib) / f64::from(self.sample.device_gib().max(1));
+        self.forecasts.iter().filter_map(|it| it.time_to_reach(it.capacity * factor)).reduce(f64::min)
+    }
+}

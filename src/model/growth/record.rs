@@ -1,0 +1,84 @@
+//! What the steward remembers of a volume. `docs/stored-formats.md` describes how it is stored.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{History, MINUTE, Modifications, Outlook, Sample};
+use crate::model::VolumeId;
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Record {
+    /// When the sample was taken.
+    pub time: i64,
+    pub sample: Option<Sample>,
+    /// The size that the device had when the filesystem last grew.
+    pub filesystem_gib: u32,
+    pub history: History,
+    pub modifications: Modifications,
+    /// The size up to which the steward grows it, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling_gib: Option<u32>,
+    /// What keeps it from growing as it should.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+pub(crate) type Records = BTreeMap<VolumeId, Record>;
+
+#[derive(Serialize, Deserialize)]
+struct Page<V> {
+    format: u32,
+    volumes: V,
+}
+
+impl Record {
+    pub fn add(&mut self, time: i64, sample: Sample) {
+        if self.sample.is_none_or(|last| last.total_bytes != sample.total_bytes) {
+            self.filesystem_gib = sample.device_gib();
+        }
+        self.history.add(time, &sample);
+        (self.time, self.sample) = (time, Some(sample));
+    }
+
+    pub fn age(&self, now: Timestamp) -> f64 {
+        now.as_second().saturating_sub(self.time).max(0) as f64
+    }
+
+    /// Whether the steward still seems to measure it. In a large cluster, the stored copy of a record is some scans
+    /// behind.
+    pub fn is_current(&self, now: Timestamp) -> bool {
+        self.age(now) <= 20.0 * MINUTE
+    }
+
+    /// Returns `None` if it is not filling, or the record is not current.
+    pub fn time_until_full(&self, now: Timestamp) -> Option<f64> {
+        let time = self.outlook().filter(|_| self.is_current(now))?.time_until_full()?;
+        Some((time - self.age(now)).max(0.0))
+    }
+
+    pub fn outlook(&self) -> Option<Outlook> {
+        self.sample.map(|sample| Outlook::new(&self.history, &sample))
+    }
+}
+
+pub(crate) fn write_page(volumes: &BTreeMap<&VolumeId, &Record>) -> serde_json::Result<String> {
+    serde_json::to_string(&Page { format: FORMAT, volumes })
+}
+
+/// A volume is on two pages for a moment when the pages are split, and its newer record counts. A page that cannot
+/// be read is passed over, because the history builds up again.
+pub(crate) fn read_pages(pages: impl IntoIterator<Item = String>) -> Records {
+    let mut all = Records::new();
+    let pages = pages.into_iter().filter_map(|text| serde_json::from_str::<Page<Records>>(&text).ok());
+    for (id, record) in pages.filter(|page| page.format == FORMAT).flat_map(|page| page.volumes) {
+        if all.get(&id).is_none_or(|other| other.time < record.time) {
+            all.insert(id, record);
+        }
+    }
+    all
+}

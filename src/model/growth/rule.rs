@@ -1,0 +1,112 @@
+//! Decides on the next step of growth.
+//!
+//! Modifications are scarce and growth cannot be undone, so the rule acts late, when it knows most, and then takes
+//! a step that lasts until EBS allows the next.
+
+use super::{
+    HOUR, MINUTE, Modifications, Outlook, Resource,
+    forecast::{Forecast, Trend},
+    pace,
+};
+
+/// The share of a filesystem that is kept free for surges, at least.
+const RESERVE: f64 = 0.10;
+/// After a step, at least this many times the reserve is free.
+const REFILL: f64 = 1.8;
+/// A younger trend may be an import, so only an urgent step is sized for it.
+const ESTABLISHED: f64 = 4.0 * HOUR;
+/// The reserve must have been in use for this long, so that a surge has shown itself before a step is sized.
+const SETTLING: f64 = 5.0 * MINUTE;
+/// Steps this far apart never reach the daily limit. It is also what EBS used to require.
+const SPACING: f64 = 6.0 * HOUR;
+/// A step is urgent this long before the filesystem is full. The longer a trend has lasted, the earlier.
+const LEAST_LEAD: f64 = 10.0 * MINUTE;
+const MOST_LEAD: f64 = HOUR;
+/// A forecast is multiplied by this.
+const MARGIN: f64 = 1.2;
+/// How much a filesystem grows at least once it is full, because it then hides its rate.
+const GROWTH_WHEN_FULL: f64 = 1.5;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Step {
+    /// No ceiling has been applied to this.
+    pub size_gib: u32,
+    /// What is running out.
+    pub resource: Resource,
+    /// The filesystem is full, or is about to be. Otherwise the step only restores the reserve.
+    pub is_urgent: bool,
+    /// The rise each second that the step is sized for.
+    pub rate: f64,
+    /// How long EBS is expected to allow no further step.
+    pub locked_for: f64,
+}
+
+/// Returns the step that the volume needs now, whether or not EBS would allow one. The next sample is expected
+/// after `interval`.
+pub(crate) fn next_step(outlook: &Outlook, past: &Modifications, now: i64, interval: f64) -> Option<Step> {
+    let optimizing = pace::optimizing(outlook.sample.used_bytes as f64);
+    let locked_for = optimizing.max(past.wait_after_another(now));
+    let is_urgent = outlook.forecasts.iter().any(|forecast| forecast.is_urgent(interval));
+    let is_due = past.since_last(now) >= SPACING
+        && outlook.forecasts.iter().any(Forecast::is_in_reserve)
+        && !outlook.forecasts.iter().any(|forecast| forecast.is_surging(locked_for));
+    if !is_urgent && !is_due {
+        return None;
+    }
+    let size = outlook.sample.device_gib();
+    let step_for = |forecast: &Forecast| {
+        let (rise, rate) = forecast.greatest_rise(locked_for, interval, is_urgent);
+        let refilled = forecast.used / (1.0 - REFILL * RESERVE);
+        let mut needed = refilled.max(forecast.used + rise.max(REFILL * forecast.recurring_import()));
+        if forecast.is_exhausted {
+            needed = needed.max(forecast.capacity * GROWTH_WHEN_FULL);
+        }
+        let size_gib = (f64::from(size) * needed / forecast.capacity).ceil() as u32;
+        Step { size_gib, resource: forecast.resource, is_urgent, rate, locked_for }
+    };
+    outlook.forecasts.iter().map(step_for).max_by_key(|step| step.size_gib).filter(|it| it.size_gib > size)
+}
+
+fn lead(trend: &Trend, interval: f64) -> f64 {
+    MOST_LEAD.min(LEAST_LEAD + trend.window / 12.0) + interval
+}
+
+impl Forecast {
+    fn is_urgent(&self, interval: f64) -> bool {
+        let fills = |trend: &Trend| self.used + trend.rate * lead(trend, interval) >= self.capacity;
+        self.is_exhausted || self.trends.iter().any(fills)
+    }
+
+    fn reserve(&self) -> f64 {
+        (RESERVE * self.capacity).max(MARGIN * self.recurring_import())
+    }
+
+    fn is_in_reserve(&self) -> bool {
+        let lowest = self.used.min(self.used_at(SETTLING));
+        self.span() >= SETTLING && self.capacity - lowest < self.reserve()
+    }
+
+    /// Whether a trend that is too young to be believed would call for a much larger step. If so, the rule waits
+    /// until the surge has ended, has become believable, or has made the step urgent.
+    fn is_surging(&self, locked_for: f64) -> bool {
+        let [believed, feared] =
+            [false, true].map(|is_urgent| self.greatest_rise(locked_for, 0.0, is_urgent).0);
+        feared > 1.5 * believed.max(REFILL * RESERVE * self.capacity)
+    }
+
+    /// Returns the most that usage is expected to rise before the next step, and the rate behind that. An urgent
+    /// step has to last for `locked_for` at even the youngest trend.
+    fn greatest_rise(&self, locked_for: f64, interval: f64, is_urgent: bool) -> (f64, f64) {
+        let wanted = locked_for.max(SPACING);
+        let rise = |trend: &Trend| {
+            let span = wanted.min(trend.trusted_for()).max(if is_urgent { locked_for } else { 0.0 });
+            let kept_up = (trend.rise_within(span + lead(trend, interval)), trend.rate);
+            // Imports that recur are no trend, but they add up over a window that is long enough.
+            let recurring = (trend.window >= wanted).then_some((trend.mean_rate * wanted, trend.mean_rate));
+            [Some(kept_up), recurring]
+        };
+        let rises =
+            self.trends.iter().filter(|it| is_urgent || it.window >= ESTABLISHED).flat_map(rise).flatten();
+        rises.max_by(|a, b| a.0.total_cmp(&b.0)).map_or((0.0, 0.0), |(rise, rate)| (MARGIN * rise, rate))
+    }
+}

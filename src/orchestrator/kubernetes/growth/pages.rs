@@ -1,0 +1,70 @@
+//! Keeps the steward's records of usage in Leases of its own namespace.
+//!
+//! The right to write ConfigMaps there would reach much further, since that namespace is usually kube-system.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams},
+};
+
+use crate::{
+    model::{
+        Kind, Result,
+        growth::{Records, read_pages},
+    },
+    orchestrator::kubernetes::api::{call, list},
+};
+
+/// The label, whose value is the driver's name, and the annotation that holds the page.
+const USAGE: &str = "zonal.ebs.csi/usage";
+
+pub(super) async fn load(client: &Client, namespace: &str, driver: &str) -> Result<BTreeMap<usize, String>> {
+    let pages = labelled(Api::namespaced(client.clone(), namespace), &format!("{USAGE}={driver}")).await?;
+    Ok(pages.into_iter().collect())
+}
+
+/// Returns the records of every steward, or in a controller's pod those of its own.
+pub(crate) async fn usage_records(client: &Client) -> Result<Records> {
+    let leases = match std::env::var("POD_NAMESPACE") {
+        Ok(own) => Api::namespaced(client.clone(), &own),
+        Err(_) => Api::all(client.clone()),
+    };
+    Ok(read_pages(labelled(leases, USAGE).await?.into_iter().map(|(_, text)| text)))
+}
+
+async fn labelled(leases: Api<Lease>, selector: &str) -> Result<Vec<(usize, String)>> {
+    let page = |mut lease: Lease| {
+        let number = lease.name_any().rsplit('-').next()?.parse().ok()?;
+        Some((number, lease.annotations_mut().remove(USAGE)?))
+    };
+    list("list the records of usage", leases, ListParams::default().labels(selector), page).await
+}
+
+pub(super) async fn store(
+    client: &Client,
+    namespace: &str,
+    driver: &str,
+    number: usize,
+    text: String,
+) -> Result<()> {
+    let name = format!("{}-usage-{number}", driver.to_ascii_lowercase().replace('.', "-"));
+    let metadata = ObjectMeta {
+        name: Some(name.clone()),
+        labels: Some([(USAGE.to_owned(), driver.to_owned())].into()),
+        annotations: Some([(USAGE.to_owned(), text)].into()),
+        ..Default::default()
+    };
+    let (leases, lease) =
+        (Api::<Lease>::namespaced(client.clone(), namespace), Lease { metadata, spec: None });
+    let doing = format!("write the Lease {name}");
+    match call(&doing, leases.patch(&name, &PatchParams::default(), &Patch::Merge(&lease))).await {
+        Err(error) if error.kind == Kind::NotFound => {
+            call(&doing, leases.create(&PostParams::default(), &lease)).await
+        }
+        outcome => outcome,
+    }
+    .map(drop)
+}
