@@ -171,7 +171,7 @@ pub struct Timing {
     pub delete: Delay,
     /// From `modifying` to `optimizing`, when a new size becomes usable.
     pub modify: Delay,
-    /// From `optimizing` to `completed`.
+    /// From `optimizing` to `completed`, for up to 8.5 GiB of data. More takes longer in proportion.
     pub optimize: Delay,
     pub snapshot: Delay,
     /// How long a restored or cloned volume is `initializing` once it is available.

@@ -16,6 +16,8 @@ use super::world::{HOUR, World, millis};
 
 /// The delay before another attempt to add a disk to an instance or to remove it.
 const RETRY: Delay = Delay::Fixed(Duration::from_millis(250));
+/// At AWS's speed, where the delay is three minutes on average, a TiB of data then takes six hours.
+const OPTIMIZED_IN_ONE_DELAY: f64 = (1_u64 << 40) as f64 / 120.0;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Event {
@@ -68,7 +70,9 @@ impl World {
                     return self.advance_modification(&id, ModificationState::Failed);
                 }
                 self.advance_modification(&id, ModificationState::Optimizing);
-                self.schedule(self.model.timing.optimize, Event::Optimized(id));
+                let factor = (self.disks.data_bytes(&id) as f64 / OPTIMIZED_IN_ONE_DELAY).max(1.0);
+                let optimizing = self.model.timing.optimize.draw(&mut self.rng).mul_f64(factor);
+                self.schedule(Delay::Fixed(optimizing), Event::Optimized(id));
             }
             Event::ModificationFailed(id) => self.advance_modification(&id, ModificationState::Failed),
             Event::Optimized(id) => self.advance_modification(&id, ModificationState::Completed),
@@ -267,5 +271,48 @@ impl World {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sandbox::disks::{Content, Disks};
+    use crate::sandbox::world::State;
+    use crate::sandbox::{Model, Modification, NewVolume, Region};
+
+    /// Each disk holds this many GiB.
+    struct Holding(u64);
+
+    impl Disks for Holding {
+        fn create(&mut self, _: &str, _: u32, _: Content) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn delete(&mut self, _: &str) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn data_bytes(&self, _: &str) -> u64 {
+            self.0 << 30
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn optimizing_lasts_in_proportion_to_the_data() {
+        for (gib, minutes) in [(0, 3), (512, 180), (1024, 360)] {
+            let mut model = Model::instant();
+            model.timing.optimize = Delay::Fixed(Duration::from_mins(3));
+            let region = Region::assemble(model, 1, State::default(), Box::new(Holding(gib)), None);
+            let id = region.add_volume(NewVolume::in_zone("us-east-1a")).unwrap();
+            let (settings, started_at) = (region.volume(&id).unwrap().settings, region.now());
+            let (state, original) = (ModificationState::Modifying, settings.clone());
+            let begun = Modification { state, original, target: settings, started_at, ended_at: None };
+            region.edit_volume(&id, |volume| volume.modifications.push(begun)).unwrap();
+            region.with(|world| world.schedule(Delay::None, Event::Modified(id.clone())));
+            tokio::time::sleep(Duration::from_hours(24)).await;
+            let ended_at = region.volume(&id).unwrap().modifications[0].ended_at.unwrap();
+            assert_eq!((ended_at - started_at + 500) / 60_000, minutes);
+        }
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -148,6 +148,10 @@ impl Disks for Files {
         File::options().write(true).open(self.disks.join(id))?.set_len(bytes(size_gib))?;
         let devices = self.plugged.iter().filter(|((other, _), _)| other == id).map(|(_, it)| &it.device);
         devices.filter(|device| device.is_backed_by(&self.disks)).try_for_each(LoopDevice::follow_file_size)
+    }
+
+    fn data_bytes(&self, id: &str) -> u64 {
+        fs::metadata(self.disks.join(id)).map_or(0, |file| file.blocks() * 512)
     }
 
     fn plug(&mut self, id: &str, node: usize, port: Port) -> io::Result<()> {

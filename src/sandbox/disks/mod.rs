@@ -45,6 +45,11 @@ pub trait Disks: Send {
         Ok(())
     }
 
+    /// How much has been written to a disk.
+    fn data_bytes(&self, _id: &str) -> u64 {
+        0
+    }
+
     fn plug(&mut self, _id: &str, _node: usize, _port: Port) -> io::Result<()> {
         Ok(())
     }
@@ -81,6 +86,10 @@ impl Disks for Memory {
     fn delete(&mut self, id: &str) -> io::Result<()> {
         self.0.remove(id);
         Ok(())
+    }
+
+    fn data_bytes(&self, id: &str) -> u64 {
+        self.0.get(id).into_iter().flatten().map(|record| record.len() as u64).sum()
     }
 
     fn records(&mut self, id: &str) -> Option<&mut Vec<String>> {
