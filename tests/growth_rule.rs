@@ -46,6 +46,8 @@ fn noise_and_cycles_cause_neither_a_full_disk_nor_a_step_that_ebs_would_delay() 
             steps.get(&view.minute).copied()
         });
         assert_eq!((score.full_minutes, score.modifications), (0, steps.len()), "{}", trace.name);
+        let peak = trace.demand.iter().copied().fold(0.0, f64::max);
+        assert!(steps.values().all(|size| *size < 3.0 * peak), "{}: {steps:?}", trace.name);
         let minutes = Vec::from_iter(steps.keys());
         assert!(minutes.windows(5).all(|five| five[4] - five[0] >= 24 * 60), "{}", trace.name);
     }
@@ -66,15 +68,51 @@ fn a_step_depends_only_on_rows_that_are_two_minutes_older() {
     assert!(steps.len() > 2);
 }
 
+/// Returns a trace of three days, from the GiB at each minute.
+fn trace(size_gib: u32, used: impl Fn(u32) -> f64) -> Trace {
+    Trace { name: "", size_gib, demand: (0..3 * 24 * 60).map(used).collect() }
+}
+
+fn sizes(trace: &Trace) -> Vec<f64> {
+    replay::steps(binary(), trace, Limit::FourPerDay).unwrap().into_values().collect()
+}
+
 #[test]
-fn a_preallocated_file_is_not_taken_for_a_rate() {
-    let steps = |to_gib| {
-        let demand = (0..240).map(|minute| if minute < 120 { 50.0 } else { to_gib }).collect();
-        Vec::from_iter(
-            replay::steps(binary(), &Trace { name: "", size_gib: 100, demand }, Limit::FourPerDay)
-                .unwrap()
-                .into_values(),
-        )
-    };
-    assert_eq!((steps(88.0), steps(95.0)), (vec![], vec![116.0]));
+fn a_preallocated_file_is_not_taken_for_a_rate_even_if_samples_are_missed() {
+    for is_missed in
+        [|_| false, |minute| (115..125).contains(&minute), |minute: u32| !minute.is_multiple_of(5)]
+    {
+        let used = |minute, to_gib| (if minute < 120 { 50.0 } else { to_gib }) + f64::from(minute) / 10_000.0;
+        let jump = |to_gib| {
+            sizes(&trace(100, |minute| if is_missed(minute) { f64::NAN } else { used(minute, to_gib) }))
+        };
+        assert_eq!((jump(88.0), jump(95.0)), (vec![], vec![116.0]));
+    }
+}
+
+#[test]
+fn what_is_freed_again_buys_nothing_unless_it_nearly_fills_the_volume() {
+    for phase in [0, 300, 660, 1020] {
+        let scratch =
+            |minute| Some((minute + phase) % 1440).filter(|it| *it < 720).map_or(0, |it: u32| it.min(120));
+        assert_eq!(sizes(&trace(500, |minute| 200.0 + f64::from(scratch(minute)) * 200.0 / 120.0)), [0.0; 0]);
+        let angle = |minute| f64::from(minute + phase) / 1440.0 * std::f64::consts::TAU;
+        assert_eq!(sizes(&trace(500, |minute| 300.0 + 100.0 * angle(minute).sin())), [0.0; 0]);
+    }
+    let spill =
+        |minute| 1793.0 + if (600..610).contains(&minute) { f64::from(minute - 600) * 15.0 } else { 0.0 };
+    assert!(matches!(sizes(&trace(2048, spill))[..], [size] if size <= 2.0 * 2048.0));
+}
+
+#[test]
+fn a_volume_that_keeps_filling_up_does_not_spend_the_days_changes_on_small_steps() {
+    let burst = trace(20, |minute| 12.0 + f64::from(minute.clamp(600, 660) - 600) * 200.0 / 60.0);
+    // A trickle goes on after one file has filled the volume.
+    let filled_once =
+        trace(100, |minute| (if minute < 60 { 5.0 } else { 100.0 }) + f64::from(minute) / 1000.0);
+    assert_eq!(sizes(&filled_once), [150.0]);
+    for trace in [burst, trace(10, |minute| 10.0 + f64::from(minute))] {
+        let minutes = replay::score(binary(), &trace, Limit::FourPerDay).unwrap().full_minutes;
+        assert!(minutes < 60, "full for {minutes} minutes");
+    }
 }

@@ -23,7 +23,7 @@ struct Step {
     size_gib: f64,
 }
 
-/// Returns the size that is asked for, by minute.
+/// Returns the size that is asked for, by minute. A demand that is not a number is a missed sample.
 pub fn steps(binary: &Path, trace: &Trace, limit: Limit) -> Result<BTreeMap<usize, f64>> {
     let mut text = "time,used_bytes\n".to_owned();
     for (minute, gib) in trace.demand.iter().enumerate() {

@@ -58,6 +58,9 @@ pub fn varied(seed: u64) -> Vec<Trace> {
         trace("Preallocation", gib, used, |hour| size * 0.04 * (hour / period).floor()),
         trace("Creep and a burst", gib, used, |hour| slow * hour + 2.0 * lump * done(hour, start, hours)),
         trace("Compaction", gib, used * 0.8, |hour| lump * (hour % period / period) + slow * hour / 4.0),
+        trace("Scratch space", gib, used * 0.6, |hour| {
+            lump * (done(hour % 24.0, 2.0, hours) - done(hour % 24.0, period + 6.0, 0.01))
+        }),
         trace("Runaway", gib, used, |hour| slow / 4.0 * doubling(hour.min(6.0 * period), period)),
     ];
     for demand in traces.iter_mut().flat_map(|trace| &mut trace.demand) {

@@ -18,6 +18,8 @@ use zonal_csi::sandbox::{Model, Region, Server};
 
 use crate::fleet::Fleet;
 
+const MEMORY_MIB: f64 = 128.0;
+const DESCRIBE_RATE: f64 = 5.0;
 const SCANS: u32 = 3;
 const SCAN_INTERVAL: Duration = Duration::from_secs(60);
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
@@ -81,14 +83,17 @@ async fn measure(args: &Args, orchestrator: &str) -> Result<String> {
         "{steps} steps; the log ends: {}",
         process::last_logged(directory.path())
     );
-    let scans = f64::from(SCANS);
+    let (scans, peak) = (f64::from(SCANS), process::peak_mib(pid)?);
+    ensure!(peak < MEMORY_MIB, "it took {peak:.0} MiB, and the Nomad job gives it {MEMORY_MIB}");
+    let describes = calls.count("Describe*") as f64;
+    ensure!(describes < DESCRIBE_RATE * began.elapsed().as_secs_f64(), "it made {describes} Describe calls");
     Ok(format!(
         "{steps} steps; for each scan {:.0} Describe calls ({} throttled), {:.1} s of processor time and {:.1} MiB of \
          records written; {:.0} MiB at the peak",
-        calls.count("Describe*") as f64 / scans,
+        describes / scans,
         calls.throttled(),
         process::processor_seconds(pid)? / scans,
         fleet.written_bytes.load(Relaxed) as f64 / scans / f64::from(1 << 20),
-        process::peak_mib(pid)?
+        peak
     ))
 }

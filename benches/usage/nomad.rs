@@ -8,7 +8,7 @@ use std::{
 use axum::{
     Json, Router,
     extract::Query,
-    http::{Method, Uri},
+    http::{Method, StatusCode, Uri},
 };
 use serde_json::{Map, Value, json};
 
@@ -25,12 +25,13 @@ pub fn router(fleet: &Arc<Fleet>) -> Router {
         async move |method: Method, uri: Uri, Query(query): Query<BTreeMap<String, String>>, body: String| {
             let path = uri.path().trim_start_matches("/v1/");
             if method == Method::GET {
-                return Json(read(&fleet, path, query.get("prefix").map_or("", String::as_str)));
+                let found = read(&fleet, path, query.get("prefix").map_or("", String::as_str));
+                return if found.is_null() { Err(StatusCode::NOT_FOUND) } else { Ok(Json(found)) };
             }
             if path.contains(PAGES) {
                 fleet.written_bytes.fetch_add(body.len(), Relaxed);
             }
-            Json(json!({}))
+            Ok(Json(json!({})))
         },
     )
 }

@@ -88,6 +88,7 @@ pub async fn run(args: ModifyArgs) -> anyhow::Result<ExitCode> {
     // A controller that has just started would wait for its predecessor's late writes. This has none.
     let controller =
         Controller::with_max_write_delay(ec2.clone(), config, Operations::default(), Duration::ZERO);
+    tell(format_args!("Reading {name} ({volume}), for as long as EC2 may lag."));
     let planned = args.plan(&controller, volume.clone()).await;
     let (request, from, change) = planned.map_err(|error| error.context(format!("cannot modify {name}")))?;
     let to = match &change {
@@ -135,7 +136,7 @@ impl ModifyArgs {
         ensure!(size_gib >= from.size_gib, "it has {} GiB, and a volume cannot shrink", from.size_gib);
         ensure!(
             !self.dry_run || kind.is_known(),
-            "a dry run cannot tell whether EC2 has the type {kind}; check it"
+            "a dry run cannot tell whether EC2 has the type {kind}; those that it knows are gp2, gp3, gp3a, io1, io2, io2a, sc1, st1 and standard"
         );
         let (least, most) = kind.sizes_gib().into_inner();
         ensure!(

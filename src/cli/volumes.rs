@@ -163,6 +163,7 @@ fn cells(Row { entry, other_claims, health, usage }: &Row) -> [String; 8] {
 
 fn filling(usage: &Filling) -> [String; 2] {
     let full = match usage.full_in_seconds {
+        _ if usage.is_out_of_inodes => "no inodes".to_owned(),
         _ if usage.is_full => "full".to_owned(),
         Some(seconds) => size::roughly(seconds as f64),
         None => "-".to_owned(),
@@ -171,11 +172,12 @@ fn filling(usage: &Filling) -> [String; 2] {
 }
 
 fn growth(usage: &Filling) -> Option<String> {
-    match usage.grows_up_to_gib {
-        _ if !usage.is_current => Some(format!("last measured {}", usage.measured_at.strftime("%F %RZ"))),
-        _ if usage.growth_warning.is_some() => Some("growth is hindered: see explain".to_owned()),
-        ceiling => ceiling.map(|gib| format!("grows up to {gib} GiB")),
-    }
+    let age = (!usage.is_current).then(|| format!("last measured {}", usage.measured_at.strftime("%F %RZ")));
+    let growth = match &usage.growth_warning {
+        Some(warning) => Some(format!("growth hindered ({})", warning.cause.word())),
+        None => usage.grows_up_to_gib.map(|gib| format!("grows up to {gib} GiB")),
+    };
+    Some(listed(growth.into_iter().chain(age))).filter(|note| !note.is_empty())
 }
 
 /// Formats a holder, leaving out the usual states `running` and `attached`.

@@ -76,6 +76,17 @@ pub fn resize(claim: &ClaimName, size_gib: u32) -> String {
     format!("{} -p '{patch}'", kubectl(namespace, "patch pvc", name))
 }
 
+pub fn opting_in(claim: &ClaimName) -> String {
+    match claim {
+        ClaimName::Kubernetes { .. } => {
+            "annotate its claim with a size as zonal.ebs.csi/grow-up-to".to_owned()
+        }
+        ClaimName::Nomad { namespace, .. } => format!(
+            "put a size as grow_up_to in a variable under zonal-csi/volumes/{namespace}, in the namespace {STEWARD_NAMESPACE}"
+        ),
+    }
+}
+
 pub fn allow_expansion(class: &str) -> String {
     format!(r#"kubectl patch storageclass {} -p '{{"allowVolumeExpansion":true}}'"#, shell_word(class))
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::inventory::{Entry, Inventory};
 use crate::{
     ec2::Ec2,
-    model::growth::{Record, Records, Resource},
+    model::growth::{Record, Records, Resource, Warning},
     orchestrator::usage::Registration,
 };
 
@@ -38,26 +38,30 @@ pub(crate) struct Filling {
     pub capacity_bytes: u64,
     pub used_percent: u32,
     pub is_full: bool,
-    /// `None` if it is not filling, or if the sample is too old for a forecast.
+    pub is_out_of_inodes: bool,
+    /// `None` if it is not filling, or if the sample is out of date.
     pub full_in_seconds: Option<u64>,
     pub is_current: bool,
     pub grows_up_to_gib: Option<u32>,
-    pub growth_warning: Option<String>,
+    pub growth_warning: Option<Warning>,
 }
 
 impl Filling {
-    fn of(record: &Record, now: Timestamp) -> Option<Self> {
-        let (sample, is_current) = (record.sample?, record.is_current(now));
+    fn of(record: &Record, entry: &Entry, now: Timestamp) -> Option<Self> {
+        let sample = record.sample?;
+        let is_current =
+            record.is_current(now) && !entry.holders.is_empty() && sample.device_gib() >= entry.size_gib;
         Some(Self {
             measured_at: Timestamp::from_second(record.time).ok()?,
             used_bytes: sample.used_bytes,
             capacity_bytes: sample.used_bytes.saturating_add(sample.free_bytes),
             used_percent: sample.used_percent(Resource::Bytes),
             is_full: sample.is_full(),
-            full_in_seconds: record.time_until_full(now).map(|time| time as u64),
+            full_in_seconds: record.time_until_full(now).filter(|_| is_current).map(|time| time as u64),
+            is_out_of_inodes: sample.lacks(Resource::Inodes),
             is_current,
             grows_up_to_gib: record.ceiling_gib,
-            growth_warning: record.warning.clone(),
+            growth_warning: record.current_warning(now).cloned(),
         })
     }
 }
@@ -84,7 +88,7 @@ impl<'a> Listing<'a> {
                 entry,
                 other_claims: all.filter(|claim| Some(*claim) != entry.claim.as_ref()).cloned().collect(),
                 health: health.as_ref().and_then(|all| Some(all.get(&entry.id)?.status.clone())),
-                usage: records.get(&entry.id).and_then(|record| Filling::of(record, ec2.now())),
+                usage: records.get(&entry.id).and_then(|record| Filling::of(record, entry, ec2.now())),
             }
         };
         let volumes = inventory.volumes.iter().map(row).collect();

@@ -9,7 +9,10 @@ pub(crate) fn bytes(text: &str) -> Result<u64> {
     let size = Some(text.trim()).filter(|text| text.ends_with(char::is_alphabetic));
     let size = size.and_then(|text| text.parse::<ByteSize>().ok()).map(|size| size.as_u64());
     size.filter(|bytes| *bytes > 0).ok_or_else(|| {
-        Error::invalid(format!("{} is not a size with a unit, such as 500Gi or 2Ti", quoted(text)))
+        Error::invalid(format!(
+            "{} is not a size with a unit and above zero, such as 500Gi or 2Ti",
+            quoted(text)
+        ))
     })
 }
 

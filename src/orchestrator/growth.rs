@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
-use super::claims::{Claim, Claims};
+use super::{
+    claims::{Claim, Claims},
+    usage::Resize,
+};
 use crate::model::{Result, VolumeId, growth::Policy};
 
 /// A claim that is bound to one of this driver's volumes.
@@ -13,8 +16,9 @@ pub(crate) struct Candidate {
     pub nodes: Vec<String>,
     pub wish: Wish,
     pub is_moving: bool,
-    /// The orchestrator is still working on a larger size.
-    pub is_resizing: bool,
+    pub resize: Option<Resize>,
+    /// The size that the orchestrator believes it has, if that decides whether it grows.
+    pub recorded_gib: Option<u32>,
     pub quota: Option<Quota>,
     /// What a change of the claim is conditional on.
     pub version: Option<String>,

@@ -79,6 +79,7 @@ pub(crate) struct Space {
     /// The size that the volume had when this was measured, if that is known.
     pub device_gib: Option<u32>,
     pub free_bytes: u64,
+    pub is_all_but_full: bool,
     pub is_out_of_bytes: bool,
     pub is_out_of_inodes: bool,
 }
@@ -88,7 +89,13 @@ impl From<Sample> for Space {
         let [is_out_of_bytes, is_out_of_inodes] =
             [Resource::Bytes, Resource::Inodes].map(|it| sample.lacks(it));
         let device_gib = Some(sample.device_gib()).filter(|gib| *gib > 0);
-        Self { device_gib, free_bytes: sample.free_bytes, is_out_of_bytes, is_out_of_inodes }
+        Self {
+            device_gib,
+            free_bytes: sample.free_bytes,
+            is_all_but_full: sample.is_all_but_full(),
+            is_out_of_bytes,
+            is_out_of_inodes,
+        }
     }
 }
 
@@ -209,7 +216,7 @@ impl ClaimFacts {
         // A filesystem stays full while nothing has it mounted.
         let still_holds = |record: &&Record| {
             record.is_current(Timestamp::now())
-                || (self.holds.is_empty() && record.sample.is_some_and(|it| it.is_full()))
+                || (self.holds.is_empty() && record.sample.is_some_and(|it| it.is_all_but_full()))
         };
         self.space =
             self.record.as_ref().filter(still_holds).and_then(|record| record.sample).map(Space::from);

@@ -81,7 +81,7 @@ fn print(page: &mut Page, rows: &[Demand], outcome: &Replay, settings: &Settings
 
 fn row(Request { time, size_gib, step, sample }: &Request) -> String {
     let why = match step.is_urgent {
-        _ if sample.is_full() => "it was full",
+        _ if sample.is_all_but_full() => "it had no room left",
         true => "it was about to be full",
         false => "little was free",
     };

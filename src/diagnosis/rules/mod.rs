@@ -73,7 +73,7 @@ impl Case<'_> {
         if let Some(finding) = self.unusable() {
             return vec![finding];
         }
-        let mut findings = self.attachments();
+        let (mut findings, room) = (self.attachments(), self.full().or_else(|| self.filling()));
         let others = [
             self.claim.and_then(registered_twice),
             self.impaired(),
@@ -82,8 +82,8 @@ impl Case<'_> {
             self.topology(),
             self.zone(),
             self.resize().or_else(|| self.not_grown()),
-            self.full().or_else(|| self.filling()),
-            self.growth_warning(),
+            room.clone(),
+            self.growth_warning(room.is_some()),
         ];
         findings.extend(others.into_iter().flatten());
         findings.extend(self.full_nodes());

@@ -33,7 +33,11 @@ impl Case<'_> {
             return Some(finding.fix("It is the move's copy. See its source:", look));
         }
         let resume = zone.parse::<Zone>().ok().map(|zone| format!("{command} --to {zone}"));
-        Some(finding.fix(RESUME, resume).fix("Or abort it:", format!("{command} --abort")))
+        Some(
+            finding
+                .fix(RESUME, resume)
+                .fix("Or abort it, with any --spec that it had:", format!("{command} --abort")),
+        )
     }
 
     /// Reports a move that has not blocked the volume yet, or that has only its clean-up left.
@@ -61,7 +65,10 @@ impl Case<'_> {
             (false, true) => Some(finding.fix(RESUME, self.move_command())),
             (true, _) => {
                 let finding = if has_record { finding.fix(RESUME, self.move_command()) } else { finding };
-                Some(finding.fix("To abort the move:", format!("{} --abort", self.move_command())))
+                Some(finding.fix(
+                    "To abort the move, with any --spec that it had:",
+                    format!("{} --abort", self.move_command()),
+                ))
             }
         }
     }
@@ -78,9 +85,10 @@ pub(super) fn with_resumption(mut finding: Finding, claim: &ClaimName, driver: &
     let finding = finding.fix(RESUME, command.clone());
     // A Nomad volume is deregistered before the swap, whereas a claim is deleted after it.
     match claim {
-        ClaimName::Nomad { .. } => {
-            finding.fix("Or abort it, unless it is past its swap:", format!("{command} --abort"))
-        }
+        ClaimName::Nomad { .. } => finding.fix(
+            "Or abort it, with any --spec that it had, unless it is past its swap:",
+            format!("{command} --abort"),
+        ),
         ClaimName::Kubernetes { .. } => finding,
     }
 }

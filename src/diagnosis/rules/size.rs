@@ -1,11 +1,13 @@
 //! The rules about the size of the volume and of its filesystem.
 
+use jiff::Timestamp;
+
 use super::Case;
 use crate::{
     diagnosis::{Finding, advice},
     model::{
         GIB, ModificationState, Volume,
-        growth::{DAY, Record},
+        growth::{DAY, Record, Warning},
         quoted,
         size::roughly,
     },
@@ -52,7 +54,7 @@ impl Case<'_> {
                 .fix("The resize is retried. Follow it:", watch)
             }
             _ => waiting(format!("It is to grow to {wanted} GiB, and EC2 has not begun.{error}")).fix(
-                "EC2 limits how often a volume may change, and the resize is retried. See each answer:",
+                "The resize is retried, as EC2 may refuse it only for a time. See each answer:",
                 advice::describe(&usage.claim),
             ),
         })
@@ -71,10 +73,15 @@ impl Case<'_> {
         if measured.is_some_and(may_have_grown) {
             return None;
         }
-        let summary = format!(
-            "It has {size} GiB, but {} knows of {recorded}, so its filesystem has probably not grown.",
-            advice::orchestrator(&claim.usage.claim)
-        );
+        let summary = match measured {
+            Some(_) => format!(
+                "It has {size} GiB, but its filesystem has not grown. The node plugin lacks --grow-filesystems, or else its log says why."
+            ),
+            None => format!(
+                "It has {size} GiB, but {} knows of {recorded}, so its filesystem has probably not grown.",
+                advice::orchestrator(&claim.usage.claim)
+            ),
+        };
         let finding = Finding::problem("not-grown", summary);
         Some(match &claim.usage.claim {
             name @ ClaimName::Kubernetes { .. } => {
@@ -100,6 +107,8 @@ impl Case<'_> {
             format!("Its filesystem is full: {} KiB are left.", space.free_bytes >> 10)
         } else if space.is_out_of_inodes {
             "Its filesystem has no inodes left, so no file can be created.".to_owned()
+        } else if space.is_all_but_full && claim.holds.is_empty() {
+            format!("Its filesystem had only {} MiB left when it was last mounted.", space.free_bytes >> 20)
         } else {
             return None;
         };
@@ -116,9 +125,12 @@ impl Case<'_> {
         Some(with_growth(Finding::warning("filling", summary), self.claim?, self.volume))
     }
 
-    pub(super) fn growth_warning(&self) -> Option<Finding> {
-        let warning = self.claim?.record.as_ref()?.warning.as_ref()?;
-        Some(Finding::warning("growth-hindered", format!("The steward warns about its growth: {warning}")))
+    /// A dry run or another autoscaler is worth a word only if the volume `needs_room`.
+    pub(super) fn growth_warning(&self, needs_room: bool) -> Option<Finding> {
+        let Warning { cause, message } = self.claim?.record.as_ref()?.current_warning(self.now)?;
+        (needs_room || !cause.is_chosen()).then(|| {
+            Finding::warning("growth-hindered", format!("The steward says of its growth: {message}"))
+        })
     }
 
     fn record(&self) -> Option<&Record> {
@@ -131,9 +143,24 @@ pub(super) fn with_growth(finding: Finding, claim: &ClaimFacts, volume: &Volume)
     if claim.usage.resize.is_some() {
         return finding;
     }
+    let warning = claim.record.as_ref().and_then(|record| record.current_warning(Timestamp::now()));
+    if warning.is_some_and(|it| !it.cause.spares_people()) {
+        return finding.fix("Delete files. What keeps the steward from growing it may refuse you too.", None);
+    }
     let size = volume.shape.size_gib;
     let command = advice::resize(&claim.usage.claim, size.saturating_add(size.div_ceil(2)));
-    allow_expansion(finding, claim).fix("Delete files, or grow the volume. It cannot shrink again:", command)
+    let finding = allow_expansion(finding, claim)
+        .fix("Delete files, or grow the volume. It cannot shrink again:", command);
+    match claim.record.as_ref().filter(|record| record.ceiling_gib.is_none() && warning.is_none()) {
+        Some(_) => finding.fix(
+            format!(
+                "It has no ceiling. To have it grow by itself, {}.",
+                advice::opting_in(&claim.usage.claim)
+            ),
+            None,
+        ),
+        None => finding,
+    }
 }
 
 fn allow_expansion(finding: Finding, claim: &ClaimFacts) -> Finding {

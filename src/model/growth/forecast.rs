@@ -2,7 +2,8 @@
 //!
 //! No one rate describes a database, so a forecast has a trend for each of a series of windows, from the last
 //! three minutes to the last three days. A trend counts only if usage rose in each third of its window, and by
-//! more than it often falls. So neither a preallocated file nor noise is taken for a rate.
+//! more than it often falls. The thirds end at real samples, so a preallocated file lies in only one of them, even if
+//! samples were missed.
 
 use super::{DAY, HOUR, History, MINUTE, Resource, Sample};
 
@@ -40,7 +41,7 @@ pub(super) struct Forecast {
 
 /// The forecasts for all that a filesystem can run out of.
 pub(crate) struct Outlook {
-    pub(super) sample: Sample,
+    pub sample: Sample,
     pub(super) forecasts: Vec<Forecast>,
 }
 
@@ -60,7 +61,11 @@ impl Trend {
 impl Forecast {
     fn new(history: &History, sample: &Sample, resource: Resource) -> Self {
         let (used, capacity) = sample.level(resource);
-        let (is_exhausted, curve) = (sample.lacks(resource), history.curve(resource));
+        let is_exhausted = match resource {
+            Resource::Bytes if !sample.lacks(Resource::Inodes) => sample.is_all_but_full(),
+            _ => sample.lacks(resource),
+        };
+        let curve = history.curve(resource);
         let mut forecast = Self { resource, used, capacity, is_exhausted, trends: Vec::new(), curve };
         let span = forecast.span();
         if span >= SHORTEST_WINDOW || forecast.curve.len() > 3 {
@@ -92,18 +97,27 @@ impl Forecast {
     }
 
     fn trend(&self, window: f64, noise: f64) -> Trend {
-        let third = window / 3.0;
-        let rise = |n: f64| self.used_at(n * third) - self.used_at((n + 1.0) * third);
-        let [newest, middle, oldest] = [0.0, 1.0, 2.0].map(rise);
-        let (least, mean) = (newest.min(middle).min(oldest), (newest + middle + oldest) / 3.0);
-        let is_kept_up = least > noise;
-        let may_accelerate = is_kept_up && window >= SHORTEST_ACCELERATING_WINDOW;
-        let growth = if may_accelerate { (newest / middle).min(middle / oldest).max(1.0) } else { 1.0 };
+        let nearest = |n: f64| {
+            let distance = |point: &&(f64, f64)| (point.0 - n * window / 3.0).abs();
+            self.curve.iter().min_by(|a, b| distance(a).total_cmp(&distance(b))).copied().unwrap_or_default()
+        };
+        let ends = [0.0, 1.0, 2.0, 3.0].map(nearest);
+        let thirds = [0, 1, 2].map(|n| (ends[n].1 - ends[n + 1].1, ends[n + 1].0 - ends[n].0));
+        let mean_rate = (self.used_at(0.0) - self.used_at(window)).max(0.0) / window;
+        if thirds.iter().any(|(rise, _)| *rise <= noise) {
+            return Trend { window, rate: 0.0, mean_rate, acceleration: 0.0 };
+        }
+        let [newest, middle, oldest] = thirds.map(|(rise, span)| rise / span);
+        let growth = (newest / middle).min(middle / oldest).max(1.0);
         Trend {
             window,
-            rate: if is_kept_up { mean.min(1.5 * least) / third } else { 0.0 },
-            mean_rate: mean.max(0.0) / third,
-            acceleration: growth.ln() / third,
+            rate: ((newest + middle + oldest) / 3.0).min(1.5 * newest.min(middle).min(oldest)),
+            mean_rate,
+            acceleration: if window < SHORTEST_ACCELERATING_WINDOW {
+                0.0
+            } else {
+                growth.ln() / (window / 3.0)
+            },
         }
     }
 
@@ -117,15 +131,32 @@ impl Forecast {
         let runs = pieces.chunk_by(|a, b| is_busy(a) && is_busy(b));
         let imports = runs.map(|run| run.iter().map(|(rise, _)| rise).sum());
         // What is freed again needs no more room next time.
-        second_largest(imports).min(overall.mean_rate * DAY)
+        let (_, freed) =
+            self.curve.iter().fold((f64::INFINITY, 0.0_f64), |(lowest_later, freed), (_, used)| {
+                (lowest_later.min(*used), freed.max(used - lowest_later))
+            });
+        (second_largest(imports) - freed).clamp(0.0, overall.mean_rate * DAY)
     }
 
-    /// Goes by the trends that are believed that far ahead, or else by the whole history.
+    /// Goes by the trends that are believed that far ahead, and by the whole history once that is long enough for a
+    /// large file not to matter.
     fn time_to_reach(&self, capacity: f64) -> Option<f64> {
         let room = (capacity - self.used).max(0.0);
         let believed = |trend: &Trend| Some(room / trend.rate).filter(|time| *time <= trend.trusted_for());
-        let overall = self.trends.last().filter(|all| all.mean_rate > 0.0).map(|all| room / all.mean_rate);
-        self.trends.iter().filter_map(believed).chain(overall).reduce(f64::min)
+        let overall = self.trends.last().filter(|all| all.window >= DAY && all.mean_rate > 0.0);
+        self.trends
+            .iter()
+            .filter_map(believed)
+            .chain(overall.map(|all| room / all.mean_rate))
+            .reduce(f64::min)
+    }
+
+    /// Goes by the longest trend, however far ahead that is.
+    fn time_to_fill_at_last_rate(&self) -> Option<f64> {
+        self.trends
+            .last()
+            .filter(|all| all.rate > 0.0)
+            .map(|all| (self.capacity - self.used).max(0.0) / all.rate)
     }
 }
 
@@ -142,10 +173,14 @@ impl Outlook {
 
     /// Returns `None` if the filesystem is not filling.
     pub fn time_until_full(&self) -> Option<f64> {
-        if self.sample.is_full() { Some(0.0) } else { self.time_until_full_at(self.sample.device_gib()) }
+        if self.sample.is_full() {
+            return Some(0.0);
+        }
+        let at_last_rate = self.forecasts.iter().filter_map(Forecast::time_to_fill_at_last_rate);
+        at_last_rate.chain(self.time_until_full_at(self.sample.device_gib())).reduce(f64::min)
     }
 
-    /// The same, if the volume had this size.
+    /// The same if the volume had this size, but only as far ahead as its trends are believed.
     pub fn time_until_full_at(&self, size_gib: u32) -> Option<f64> {
         let factor = f64::from(size_gib) / f64::from(self.sample.device_gib().max(1));
         self.forecasts.iter().filter_map(|it| it.time_to_reach(it.capacity * factor)).reduce(f64::min)

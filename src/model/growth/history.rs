@@ -22,15 +22,23 @@ struct Point {
 }
 
 impl History {
-    /// A full filesystem does not show how fast it would fill, so the history pauses while it is full.
+    /// A full filesystem does not show how fast it would fill, so the history pauses while it stays full.
     pub fn add(&mut self, time: i64, sample: &Sample) {
-        let Some(time) = u32::try_from(time).ok().filter(|_| !sample.is_full()) else { return };
+        let Ok(time) = u32::try_from(time) else { return };
         let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        let new = Point { time, mib: narrow(sample.used_bytes / MIB), inodes: narrow(sample.used_inodes) };
         let points = &mut self.0;
         // The clock may have been set back.
         points.retain(|point| point.time < time);
+        let is_level = |last: &Point| {
+            new.mib.abs_diff(last.mib) <= last.mib / 100
+                && new.inodes.abs_diff(last.inodes) <= last.inodes / 100 + 100
+        };
+        if sample.is_full() && points.last().is_some_and(is_level) {
+            return;
+        }
         points.reserve_exact(1);
-        points.push(Point { time, mib: narrow(sample.used_bytes / MIB), inodes: narrow(sample.used_inodes) });
+        points.push(new);
         let expired = points.iter().skip(1).take_while(|point| time - point.time >= KEPT_SECONDS).count();
         points.drain(..expired);
         let mut index = 0;

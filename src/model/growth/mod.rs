@@ -11,6 +11,7 @@ pub(crate) mod replay;
 mod report;
 mod rule;
 mod sample;
+mod warning;
 
 pub(crate) use forecast::Outlook;
 pub(crate) use history::History;
@@ -20,6 +21,7 @@ pub(crate) use record::{Record, Records, read_pages, write_page};
 pub(crate) use report::{Measurement, Report, USAGE_PATH};
 pub(crate) use rule::{Step, next_step};
 pub(crate) use sample::{Resource, Sample};
+pub(crate) use warning::{Cause, Warning};
 
 pub(crate) const MINUTE: f64 = 60.0;
 pub(crate) const HOUR: f64 = 60.0 * MINUTE;

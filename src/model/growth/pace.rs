@@ -27,6 +27,10 @@ impl Modifications {
         self.0.drain(..self.0.len().saturating_sub(PER_DAY));
     }
 
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|started| self.add(started));
+    }
+
     pub fn remove(&mut self, started: i64) {
         self.0.retain(|other| *other != started);
     }

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{History, MINUTE, Modifications, Outlook, Sample};
-use crate::model::VolumeId;
+use super::{History, MINUTE, Modifications, Outlook, Sample, Warning};
+use crate::model::{GIB, VolumeId};
 
 const FORMAT: u32 = 1;
+/// In a large cluster, the stored copy of a record is some scans behind.
+const CURRENT_FOR: f64 = 20.0 * MINUTE;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,9 +25,9 @@ pub(crate) struct Record {
     /// The size up to which the steward grows it, if it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ceiling_gib: Option<u32>,
-    /// What keeps it from growing as it should.
+    /// When the steward last found that something keeps it from growing as it should, and what that is.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub warning: Option<String>,
+    pub warning: Option<(i64, Warning)>,
 }
 
 pub(crate) type Records = BTreeMap<VolumeId, Record>;
@@ -39,7 +41,10 @@ struct Page<V> {
 impl Record {
     pub fn add(&mut self, time: i64, sample: Sample) {
         if self.sample.is_none_or(|last| last.total_bytes != sample.total_bytes) {
-            self.filesystem_gib = sample.device_gib();
+            // Even the densest inode tables take less than two fifths of a device.
+            let is_far_smaller = sample.total_bytes < sample.device_bytes / 5 * 3;
+            let device_bytes = if is_far_smaller { sample.total_bytes } else { sample.device_bytes };
+            self.filesystem_gib = u32::try_from(device_bytes.div_ceil(GIB)).unwrap_or(u32::MAX);
         }
         self.history.add(time, &sample);
         (self.time, self.sample) = (time, Some(sample));
@@ -49,10 +54,14 @@ impl Record {
         now.as_second().saturating_sub(self.time).max(0) as f64
     }
 
-    /// Whether the steward still seems to measure it. In a large cluster, the stored copy of a record is some scans
-    /// behind.
+    /// Whether the steward still seems to measure it.
     pub fn is_current(&self, now: Timestamp) -> bool {
-        self.age(now) <= 20.0 * MINUTE
+        self.age(now) <= CURRENT_FOR
+    }
+
+    pub fn current_warning(&self, now: Timestamp) -> Option<&Warning> {
+        let (time, warning) = self.warning.as_ref()?;
+        (now.as_second().saturating_sub(*time) as f64 <= CURRENT_FOR).then_some(warning)
     }
 
     /// Returns `None` if it is not filling, or the record is not current.

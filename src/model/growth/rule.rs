@@ -24,8 +24,13 @@ const LEAST_LEAD: f64 = 10.0 * MINUTE;
 const MOST_LEAD: f64 = HOUR;
 /// A forecast is multiplied by this.
 const MARGIN: f64 = 1.2;
-/// How much a filesystem grows at least once it is full, because it then hides its rate.
-const GROWTH_WHEN_FULL: f64 = 1.5;
+/// How much a filesystem grows at least once it is full, because it then hides its rate. The second is for one that
+/// is full again within [`SPACING`].
+const GROWTH_WHEN_FULL: [f64; 2] = [1.5, 2.0];
+/// A younger trend may be a spill that is freed again, and would buy terabytes if it were believed for all the hours
+/// that a large volume optimizes. It may double a volume, or add this many GiB.
+const PROVEN: f64 = 30.0 * MINUTE;
+const UNPROVEN_GIB: f64 = 512.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Step {
@@ -47,19 +52,22 @@ pub(crate) fn next_step(outlook: &Outlook, past: &Modifications, now: i64, inter
     let optimizing = pace::optimizing(outlook.sample.used_bytes as f64);
     let locked_for = optimizing.max(past.wait_after_another(now));
     let is_urgent = outlook.forecasts.iter().any(|forecast| forecast.is_urgent(interval));
-    let is_due = past.since_last(now) >= SPACING
+    let is_too_soon = past.since_last(now) < SPACING;
+    let is_due = !is_too_soon
         && outlook.forecasts.iter().any(Forecast::is_in_reserve)
         && !outlook.forecasts.iter().any(|forecast| forecast.is_surging(locked_for));
     if !is_urgent && !is_due {
         return None;
     }
     let size = outlook.sample.device_gib();
+    // If the last step has fallen short, a young trend is believed in full.
+    let unproven_share = if is_too_soon { f64::INFINITY } else { (UNPROVEN_GIB / f64::from(size)).max(1.0) };
     let step_for = |forecast: &Forecast| {
-        let (rise, rate) = forecast.greatest_rise(locked_for, interval, is_urgent);
+        let (rise, rate) = forecast.greatest_rise(locked_for, interval, is_urgent.then_some(unproven_share));
         let refilled = forecast.used / (1.0 - REFILL * RESERVE);
         let mut needed = refilled.max(forecast.used + rise.max(REFILL * forecast.recurring_import()));
         if forecast.is_exhausted {
-            needed = needed.max(forecast.capacity * GROWTH_WHEN_FULL);
+            needed = needed.max(forecast.capacity * GROWTH_WHEN_FULL[usize::from(is_too_soon)]);
         }
         let size_gib = (f64::from(size) * needed / forecast.capacity).ceil() as u32;
         Step { size_gib, resource: forecast.resource, is_urgent, rate, locked_for }
@@ -69,6 +77,13 @@ pub(crate) fn next_step(outlook: &Outlook, past: &Modifications, now: i64, inter
 
 fn lead(trend: &Trend, interval: f64) -> f64 {
     MOST_LEAD.min(LEAST_LEAD + trend.window / 12.0) + interval
+}
+
+impl Outlook {
+    /// Whether any of the reserve is in use.
+    pub fn has_little_free(&self) -> bool {
+        self.forecasts.iter().any(|it| it.capacity - it.used < it.reserve())
+    }
 }
 
 impl Forecast {
@@ -90,23 +105,27 @@ impl Forecast {
     /// until the surge has ended, has become believable, or has made the step urgent.
     fn is_surging(&self, locked_for: f64) -> bool {
         let [believed, feared] =
-            [false, true].map(|is_urgent| self.greatest_rise(locked_for, 0.0, is_urgent).0);
+            [None, Some(f64::INFINITY)].map(|urgency| self.greatest_rise(locked_for, 0.0, urgency).0);
         feared > 1.5 * believed.max(REFILL * RESERVE * self.capacity)
     }
 
     /// Returns the most that usage is expected to rise before the next step, and the rate behind that. An urgent
-    /// step has to last for `locked_for` at even the youngest trend.
-    fn greatest_rise(&self, locked_for: f64, interval: f64, is_urgent: bool) -> (f64, f64) {
+    /// step has to last for `locked_for` at even the youngest trend. `urgency` is the share of the capacity that an
+    /// unproven trend may add to one.
+    fn greatest_rise(&self, locked_for: f64, interval: f64, urgency: Option<f64>) -> (f64, f64) {
         let wanted = locked_for.max(SPACING);
         let rise = |trend: &Trend| {
-            let span = wanted.min(trend.trusted_for()).max(if is_urgent { locked_for } else { 0.0 });
-            let kept_up = (trend.rise_within(span + lead(trend, interval)), trend.rate);
+            let span = wanted.min(trend.trusted_for()).max(urgency.map_or(0.0, |_| locked_for));
+            let most = urgency
+                .filter(|_| trend.window < PROVEN)
+                .map_or(f64::INFINITY, |share| share * self.capacity);
+            let kept_up = most.min(MARGIN * trend.rise_within(span + lead(trend, interval)));
             // Imports that recur are no trend, but they add up over a window that is long enough.
-            let recurring = (trend.window >= wanted).then_some((trend.mean_rate * wanted, trend.mean_rate));
-            [Some(kept_up), recurring]
+            let recurring =
+                (trend.window >= wanted).then_some((MARGIN * trend.mean_rate * wanted, trend.mean_rate));
+            [Some((kept_up, trend.rate)), recurring]
         };
-        let rises =
-            self.trends.iter().filter(|it| is_urgent || it.window >= ESTABLISHED).flat_map(rise).flatten();
-        rises.max_by(|a, b| a.0.total_cmp(&b.0)).map_or((0.0, 0.0), |(rise, rate)| (MARGIN * rise, rate))
+        let trends = self.trends.iter().filter(|trend| urgency.is_some() || trend.window >= ESTABLISHED);
+        trends.flat_map(rise).flatten().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
     }
 }

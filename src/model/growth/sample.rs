@@ -59,6 +59,11 @@ impl Sample {
         }
     }
 
+    /// A workload that writes large files fails before the last of the space is used.
+    pub fn is_all_but_full(&self) -> bool {
+        self.is_full() || self.free_bytes < (2 * GIB).min(self.total_bytes / 32)
+    }
+
     pub fn is_full(&self) -> bool {
         self.lacks(Resource::Bytes) || self.lacks(Resource::Inodes)
     }

@@ -71,7 +71,12 @@ impl Events {
             return;
         }
         let name = object.name.as_deref().unwrap_or_default();
-        notice.log(name);
+        notice.log(
+            &object
+                .namespace
+                .as_ref()
+                .map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}")),
+        );
         let now = Some(Time(Timestamp::now()));
         let event = Event {
             metadata: ObjectMeta {

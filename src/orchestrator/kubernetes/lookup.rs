@@ -130,7 +130,7 @@ fn hold(attachment: &VolumeAttachment, usage: &Usage) -> Option<Hold> {
     })
 }
 
-fn capacity(claim: &PersistentVolumeClaim) -> Option<u64> {
+pub(super) fn capacity(claim: &PersistentVolumeClaim) -> Option<u64> {
     bytes(claim.status.as_ref()?.capacity.as_ref()?.get("storage")?)
 }
 

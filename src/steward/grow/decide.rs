@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use crate::{
     model::{
-        MoveState, Volume,
-        growth::{DAY, Outlook, Policy, Record, Sample, Step, next_step},
+        GIB, Modification, ModificationState, MoveState, Volume,
+        growth::{Cause, DAY, Outlook, Policy, Record, Sample, Step, Warning, next_step},
+        quoted,
         size::roughly,
     },
     orchestrator::growth::Candidate,
@@ -14,26 +15,6 @@ use crate::{
 /// A limit is announced this long before the volume would be full at that size.
 const WARN_AHEAD: f64 = DAY;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Cause {
-    Ceiling,
-    Quota,
-    VolumeType,
-    ModificationLimit,
-    Resize,
-    Move,
-    Refused,
-    NoUsage,
-    Settings,
-}
-
-#[derive(Debug)]
-pub(super) struct Warning {
-    pub cause: Cause,
-    pub message: String,
-}
-
-#[derive(Debug)]
 pub(super) struct Plan {
     pub step: Step,
     /// The step's size, or the limit if that is less.
@@ -46,20 +27,13 @@ pub(super) struct Plan {
     pub time_until_full: Option<f64>,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Verdict {
-    pub plan: Option<Plan>,
-    pub warning: Option<Warning>,
-}
-
 pub(super) struct Facts<'a> {
     pub candidate: &'a Candidate,
     pub policy: Policy,
     pub cap_gib: Option<u32>,
     pub record: &'a Record,
     pub volume: &'a Volume,
-    /// Its latest modification has not ended.
-    pub is_being_modified: bool,
+    pub modification: Option<&'a Modification>,
     /// The reads may lack the last step.
     pub is_unsettled: bool,
     pub node_trouble: Option<&'a str>,
@@ -71,164 +45,134 @@ struct Limit {
     size_gib: u32,
     cause: Cause,
     name: String,
-    advice: &'static str,
-}
-
-impl Cause {
-    /// The value of the metric's label.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Ceiling => "ceiling",
-            Self::Quota => "quota",
-            Self::VolumeType => "volume-type",
-            Self::ModificationLimit => "modification-limit",
-            Self::Resize => "resize",
-            Self::Move => "move",
-            Self::Refused => "refused",
-            Self::NoUsage => "no-usage",
-            Self::Settings => "settings",
-        }
-    }
 }
 
 pub(super) fn is_near(time_until_full: Option<f64>) -> bool {
     time_until_full.is_some_and(|time| time < WARN_AHEAD)
 }
 
-/// If this is false, [`Facts::judge`] would neither plan a step nor warn.
-pub(super) fn needs_attention(record: &Record, now: i64, interval: Duration) -> bool {
-    record.outlook().is_some_and(|outlook| {
-        is_near(outlook.time_until_full())
-            || next_step(&outlook, &record.modifications, now, interval.as_secs_f64()).is_some()
-    })
+/// Whether the volume is worth reading from EC2 and judging. That includes every volume that needs a step.
+pub(super) fn needs_attention(outlook: &Outlook) -> bool {
+    is_near(outlook.time_until_full()) || outlook.has_little_free()
 }
 
 /// Completes "it is ...".
-fn fullness(sample: &Sample, time_until_full: Option<f64>) -> String {
-    match time_until_full.filter(|time| *time < WARN_AHEAD) {
-        _ if sample.is_full() => "full".to_owned(),
+fn fullness(outlook: &Outlook) -> String {
+    match outlook.time_until_full().filter(|time| *time < WARN_AHEAD) {
+        Some(0.0) => "full".to_owned(),
         Some(time) => format!("expected to be full in {}", roughly(time)),
         None => "nearly full".to_owned(),
     }
 }
 
 impl Facts<'_> {
-    pub fn judge(&self) -> Verdict {
-        let (Some(sample), Some(outlook)) = (self.record.sample, self.record.outlook()) else {
-            return Verdict::default();
-        };
-        let step = next_step(&outlook, &self.record.modifications, self.now, self.interval.as_secs_f64());
+    /// Returns the step to take now, and what to warn of.
+    pub fn judge(&self, outlook: &Outlook) -> (Option<Plan>, Option<Warning>) {
+        if let Some(obstacle) = self.obstacle(outlook) {
+            return (None, Some(obstacle));
+        }
+        let step = next_step(outlook, &self.record.modifications, self.now, self.interval.as_secs_f64());
         let (time_until_full, limit) = (outlook.time_until_full(), self.limit());
-        let state = fullness(&sample, time_until_full);
-        let only_warn = |cause, message| Verdict { plan: None, warning: Some(Warning { cause, message }) };
-        if self.candidate.is_moving || MoveState::of(self.volume).is_blocked() {
-            return only_warn(
-                Cause::Move,
-                format!("it is {state}, and cannot grow until its move is finished or aborted"),
-            );
+        let at_limit = limit.warning(outlook);
+        if self.volume.shape.size_gib >= limit.size_gib {
+            return (None, at_limit);
         }
-        let (size, id) = (self.volume.shape.size_gib, &self.volume.id);
-        let sizes = [sample.device_gib(), self.record.filesystem_gib];
-        if self.is_unsettled || self.candidate.is_resizing || sizes != [size; 2] {
-            let cause = self
-                .node_trouble
-                .map(|trouble| format!(" (the node plugin says {trouble})"))
-                .unwrap_or_default();
-            return only_warn(
-                Cause::Resize,
-                format!(
-                    "it is {state}, and an earlier resize has not reached its filesystem{cause}; run: zonal-csi explain {id}"
-                ),
-            );
-        }
-        let at_limit = self.limit_warning(&limit, &outlook, &sample, step.is_some());
-        if size >= limit.size_gib {
-            return Verdict { plan: None, warning: at_limit };
-        }
-        if let Some((wait, why)) = self.wait_for_ebs(&sample) {
+        if let Some((wait, why)) = self.wait_for_ebs(&outlook.sample) {
             let is_too_late =
                 step.is_some_and(|it| it.is_urgent) || time_until_full.is_some_and(|time| time < wait);
+            let (state, wait) = (fullness(outlook), roughly(wait));
             let message = format!(
-                "it is {state}, and EBS allows no change for about {}, because {why}; free some space",
-                roughly(wait)
+                "it is {state}, and EBS allows no change for about {wait}, because {why}; free some space"
             );
-            return if is_too_late {
-                only_warn(Cause::ModificationLimit, message)
-            } else {
-                Verdict { plan: None, warning: at_limit }
-            };
+            return (None, is_too_late.then(|| Cause::ModificationLimit.with(message)).or(at_limit));
         }
         let plan = step.map(|step| Plan {
             step,
             size_gib: step.size_gib.min(limit.size_gib),
             cut_by: (step.size_gib > limit.size_gib).then_some(limit.name),
             is_dry_run: self.policy.is_dry_run,
-            sample,
+            sample: outlook.sample,
             sampled_at: self.record.time,
             time_until_full,
         });
-        Verdict { plan, warning: at_limit }
+        let failed = self.modification.filter(|it| it.state == ModificationState::Failed && plan.is_some());
+        let failure = failed.map(|it| {
+            let why = quoted(it.message.as_deref().unwrap_or("no reason given"));
+            Cause::Refused.with(format!("EC2's last change to it has failed ({why}); trying again"))
+        });
+        (plan, failure.or(at_limit))
+    }
+
+    /// Returns what rules out a step of any size.
+    fn obstacle(&self, outlook: &Outlook) -> Option<Warning> {
+        let (size, id, state) = (self.volume.shape.size_gib, &self.volume.id, fullness(outlook));
+        let (sample, resize) = (&outlook.sample, self.candidate.resize.as_ref());
+        // Once it has been modified, a stale read can show a size that is too small.
+        let overstated = self.candidate.recorded_gib.filter(|gib| *gib > size && self.modification.is_none());
+        Some(if self.candidate.is_moving || MoveState::of(self.volume).is_blocked() {
+            Cause::Move.with(format!("it is {state}, and cannot grow until its move is finished or aborted"))
+        } else if !sample.device_bytes.is_multiple_of(GIB) {
+            Cause::Settings.with("its filesystem is on a partition, which the driver does not grow")
+        } else if let Some(error) = resize.and_then(|resize| resize.error.as_ref()) {
+            Cause::Refused.with(format!("it is {state}, and its resize keeps being tried: {error}"))
+        } else if let Some(gib) = overstated.filter(|_| resize.is_none()) {
+            Cause::Settings.with(format!(
+                "Kubernetes has it down as {gib} GiB, and so would not grow its {size} GiB; ask for more than {gib}Gi once"
+            ))
+        } else if self.is_unsettled
+            || resize.is_some()
+            || [sample.device_gib(), self.record.filesystem_gib] != [size; 2]
+        {
+            let why = self
+                .node_trouble
+                .map(|trouble| format!(" (the node plugin says {trouble})"))
+                .unwrap_or_default();
+            Cause::Resize.with(format!(
+                "it is {state}, and an earlier resize has not reached its filesystem{why}; run: zonal-csi explain {id}"
+            ))
+        } else {
+            return None;
+        })
     }
 
     fn limit(&self) -> Limit {
-        let limit =
-            |size_gib, cause, name: &str, advice| Limit { size_gib, cause, name: name.to_owned(), advice };
+        let limit = |size_gib, cause, name: &str| Limit { size_gib, cause, name: name.to_owned() };
         let kind = &self.volume.shape.volume_type;
         let others = [
-            self.cap_gib.map(|cap| {
-                limit(cap, Cause::Ceiling, "the steward's --max-grow-up-to", "have the operator raise that")
-            }),
-            Some(limit(
-                *kind.sizes_gib().end(),
-                Cause::VolumeType,
-                &format!("EBS's limit for {kind}"),
-                "use a type that can be larger",
-            )),
-            self.candidate
-                .quota
-                .as_ref()
-                .map(|quota| limit(quota.size_gib, Cause::Quota, &quota.name, "raise that")),
+            self.cap_gib.map(|cap| limit(cap, Cause::Ceiling, "the steward's --max-grow-up-to")),
+            Some(limit(*kind.sizes_gib().end(), Cause::VolumeType, &format!("EBS's limit for {kind}"))),
+            self.candidate.quota.as_ref().map(|quota| limit(quota.size_gib, Cause::Quota, &quota.name)),
         ];
-        let ceiling = limit(self.policy.ceiling_gib, Cause::Ceiling, "its ceiling", "raise that");
+        let lower = |least: Limit, other: Limit| if other.size_gib < least.size_gib { other } else { least };
         others
             .into_iter()
             .flatten()
-            .fold(ceiling, |least, it| if it.size_gib < least.size_gib { it } else { least })
-    }
-
-    fn limit_warning(
-        &self,
-        limit: &Limit,
-        outlook: &Outlook,
-        sample: &Sample,
-        needs_step: bool,
-    ) -> Option<Warning> {
-        let Limit { size_gib, cause, name, advice } = limit;
-        let has_reached = sample.device_gib() >= *size_gib;
-        let time =
-            if has_reached { outlook.time_until_full() } else { outlook.time_until_full_at(*size_gib) };
-        let message = match time {
-            _ if has_reached && (needs_step || is_near(time)) => {
-                format!("it is {}, and {name}, {size_gib} GiB, keeps it from growing", fullness(sample, time))
-            }
-            Some(time) if time < WARN_AHEAD => {
-                format!(
-                    "{name} will stop it at {size_gib} GiB, which is expected to be full in {}",
-                    roughly(time)
-                )
-            }
-            _ => return None,
-        };
-        Some(Warning { cause: *cause, message: format!("{message}; {advice}, or free some space") })
+            .fold(limit(self.policy.ceiling_gib, Cause::Ceiling, "its ceiling"), lower)
     }
 
     /// Returns how long EBS is expected to allow no modification, and why.
     fn wait_for_ebs(&self, sample: &Sample) -> Option<(f64, &'static str)> {
+        use ModificationState::{Completed, Failed};
         let past = &self.record.modifications;
-        let optimizing = self.is_being_modified.then(|| past.rest_of_optimizing(self.now, sample.used_bytes));
+        let unfinished = self.modification.filter(|it| !matches!(it.state, Completed | Failed));
+        let optimizing = unfinished.map(|_| past.rest_of_optimizing(self.now, sample.used_bytes));
         match past.wait(self.now) {
             wait if wait > optimizing.unwrap_or(0.0) => Some((wait, "it has had four in 24 hours")),
             _ => optimizing.map(|wait| (wait, "the last one is still optimizing")),
         }
+    }
+}
+
+impl Limit {
+    fn warning(&self, outlook: &Outlook) -> Option<Warning> {
+        let Self { size_gib, cause, name } = self;
+        let message = if outlook.sample.device_gib() >= *size_gib {
+            format!("it is {}, and {name} keeps it from growing beyond {size_gib} GiB", fullness(outlook))
+        } else {
+            let time = roughly(outlook.time_until_full_at(*size_gib).filter(|time| *time < WARN_AHEAD)?);
+            format!("{name} will stop it at {size_gib} GiB, which is expected to be full in {time}")
+        };
+        let advice = if *cause == Cause::VolumeType { "use a type that can be larger" } else { "raise that" };
+        Some(cause.with(format!("{message}; {advice}, or free some space")))
     }
 }

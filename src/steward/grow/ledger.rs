@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     model::{
-        Error, Result, VolumeId,
-        growth::{Record, Records, Sample, read_pages, write_page},
+        Error, Modification, ModificationState, Result, VolumeId,
+        growth::{Record, Records, Sample, Warning, read_pages, write_page},
     },
     orchestrator::growth::Growing,
     telemetry::LoopHealth,
@@ -44,7 +44,11 @@ impl Ledger {
             let pages = cluster.load_pages().await?;
             let last = pages.keys().rfind(|number| **number < MOST_PAGES);
             self.pages = last.map_or(0, |last| (last + 1).next_power_of_two());
-            self.records.extend(read_pages(pages.into_values()));
+            for (id, mut stored) in read_pages(pages.into_values()) {
+                // While the pages could not be read, modifications were counted all the same.
+                stored.modifications.merge(self.records.remove(&id).unwrap_or_default().modifications);
+                self.records.insert(id, stored);
+            }
             self.is_loaded = true;
         }
         Ok(())
@@ -60,7 +64,9 @@ impl Ledger {
 
     pub fn add_sample(&mut self, id: &VolumeId, time: i64, sample: Sample) -> &Record {
         let record = self.records.entry(id.clone()).or_default();
-        let essence = |sample: Sample| (sample.is_full(), sample.device_bytes, sample.total_bytes);
+        let essence = |sample: Sample| {
+            (sample.is_full(), sample.is_all_but_full(), sample.device_bytes, sample.total_bytes)
+        };
         if record.sample.map(essence) != Some(essence(sample)) {
             self.news.insert(hash(id));
         }
@@ -68,11 +74,12 @@ impl Ledger {
         record
     }
 
-    pub fn note_modification(&mut self, id: &VolumeId, started: i64, has_failed: bool) {
+    pub fn note_modification(&mut self, modification: &Modification) {
+        let (id, started) = (&modification.volume, modification.started.as_second());
         let past = &mut self.records.entry(id.clone()).or_default().modifications;
         let before = past.clone();
         // Nothing says whether EBS counts one that failed. If it does, it will refuse.
-        if has_failed {
+        if modification.state == ModificationState::Failed {
             past.remove(started)
         } else {
             past.add(started)
@@ -82,15 +89,16 @@ impl Ledger {
         }
     }
 
-    pub fn set_standing(&mut self, id: &VolumeId, ceiling_gib: Option<u32>, warning: Option<&String>) {
-        let before = self.get(id).map_or((None, false), |it| (it.ceiling_gib, it.warning.is_some()));
-        let has_changed = before != (ceiling_gib, warning.is_some());
+    pub fn set_standing(&mut self, id: &VolumeId, ceiling_gib: Option<u32>, warning: Option<(i64, Warning)>) {
+        let cause = |warning: &Option<(i64, Warning)>| warning.as_ref().map(|(_, it)| it.cause);
+        let before = self.get(id).map_or((None, None), |it| (it.ceiling_gib, cause(&it.warning)));
+        let has_changed = before != (ceiling_gib, cause(&warning));
         if has_changed {
             self.news.insert(hash(id));
         }
         if has_changed || warning.is_some() {
             let record = self.records.entry(id.clone()).or_default();
-            (record.ceiling_gib, record.warning) = (ceiling_gib, warning.cloned());
+            (record.ceiling_gib, record.warning) = (ceiling_gib, warning);
         }
     }
 

@@ -4,8 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::decide::{Cause, Warning};
-use crate::orchestrator::{growth::Wish, kubernetes::events::Notice};
+use crate::{
+    model::growth::{Cause, Warning},
+    orchestrator::kubernetes::events::Notice,
+};
 
 /// Kubernetes deletes an Event after an hour.
 const REPEAT: Duration = Duration::from_mins(30);
@@ -23,23 +25,27 @@ enum Topic {
 pub(super) struct Told(BTreeMap<Topic, Instant>);
 
 impl Told {
-    pub fn news(&mut self, wish: &Wish, warning: Option<&Warning>) -> Option<Notice> {
-        if let Wish::ManagedBy(other) = wish {
-            let message = format!("{other} manages this claim, so the steward leaves its size alone");
-            return self.is_new(Topic::Text(message.clone())).then(|| Notice::normal("NotGrowing", message));
-        }
-        let Warning { cause, message } = warning?;
+    pub fn news(&mut self, Warning { cause, message }: &Warning) -> Option<Notice> {
         let (reason, topic) = match cause {
-            Cause::Settings => ("NotGrowing", Topic::Text(message.clone())),
+            Cause::DryRun => return None,
+            Cause::Settings | Cause::OtherAutoscaler => ("NotGrowing", Topic::Text(message.clone())),
             Cause::NoUsage => ("NotGrowing", Topic::Forecast(*cause)),
             Cause::Refused => ("GrowthFailed", Topic::Forecast(*cause)),
             _ => ("GrowthLimited", Topic::Forecast(*cause)),
         };
-        self.is_new(topic).then(|| Notice::warning(reason, message))
+        self.is_new(topic).then(|| Notice {
+            is_warning: !cause.is_chosen(),
+            reason,
+            message: message.clone(),
+        })
     }
 
-    pub fn is_new_rehearsal(&mut self) -> bool {
-        self.is_new(Topic::Rehearsal)
+    pub fn has_rehearsed(&self) -> bool {
+        self.0.get(&Topic::Rehearsal).is_some_and(|told| told.elapsed() < REPEAT)
+    }
+
+    pub fn note_rehearsal(&mut self) {
+        self.0.insert(Topic::Rehearsal, Instant::now());
     }
 
     /// After a step, whatever stands in the way of the next is news again.

@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{
-    Grow, Subject,
-    decide::{Cause, Plan, Warning},
-};
+use super::{Grow, decide::Plan, subject::Subject};
 use crate::{
     ec2::{
         VolumeChange,
@@ -15,7 +12,7 @@ use crate::{
     },
     model::{
         Error, Kind, MoveState, Result, Volume,
-        growth::{HOUR, Resource},
+        growth::{Cause, HOUR, Resource},
         size::{self, roughly},
     },
     orchestrator::{
@@ -30,6 +27,9 @@ const OLDEST_SAMPLE: Duration = Duration::from_secs(120);
 
 impl<C: Growing> Grow<C> {
     pub(super) async fn take_step(&self, subject: &mut Subject, volume: &Volume, plan: Plan) {
+        if plan.is_dry_run && subject.watch.told.has_rehearsed() {
+            return;
+        }
         let iops = volume.shape.iops_at(plan.size_gib, &volume.tags);
         let change = VolumeChange { size_gib: Some(plan.size_gib), iops, ..Default::default() };
         let claim = &subject.candidate.claim;
@@ -56,11 +56,12 @@ impl<C: Growing> Grow<C> {
         };
         match outcome.await {
             Ok(()) if plan.is_dry_run => {
-                if subject.watch.told.is_new_rehearsal() {
-                    let message = format!("would grow {}", describe(&plan, volume, iops));
-                    self.cluster.report(claim, Notice::normal("WouldGrow", message)).await;
-                }
+                subject.watch.told.note_rehearsal();
+                let message = format!("would grow {}", describe(&plan, volume, iops));
+                self.cluster.report(claim, Notice::normal("WouldGrow", message)).await;
             }
+            // The claim has a warning that says that the step is being repeated.
+            Ok(()) if subject.warning.as_ref().is_some_and(|it| it.cause == Cause::Refused) => {}
             Ok(()) => {
                 subject.watch.told.forget();
                 steward_metrics().growth_steps().inc();
@@ -68,14 +69,14 @@ impl<C: Growing> Grow<C> {
                 self.cluster.report(claim, Notice::normal("Growing", message)).await;
             }
             Err(error) if error.kind == Kind::Aborted => {
-                tracing::debug!(volume = %volume.id, %error, "not growing yet")
+                tracing::info!(volume = %volume.id, %error, "not growing yet")
             }
             Err(error) => {
                 let message = format!(
                     "cannot grow it to {} GiB, and will try again at each scan: {error}",
                     plan.size_gib
                 );
-                subject.warning = Some(Warning { cause: Cause::Refused, message });
+                subject.warning = Some(Cause::Refused.with(message));
             }
         }
     }

@@ -55,8 +55,8 @@ outgrows_its_volume() {
   eventually mentions 'cause="ceiling"} 1' steward_series volume_growth_limited
   eventually alert_fires ZonalCsiGrowthLimited
   prints '6 2' volume "$id" '"\(.size_gib) \(.modifications | length)"'
-  eventually mentions "$id .* 5\.[0-9] GiB +9[0-9]% +[0-9]+ minutes? +growth is hindered" zonal-csi volumes
-  mentions 'its ceiling, 6 GiB, keeps it from growing' zonal-csi explain "$id"
+  eventually mentions "$id .* 5\.[0-9] GiB +9[0-9]% .* growth hindered \(ceiling\)" zonal-csi volumes
+  mentions 'its ceiling keeps it from growing beyond 6 GiB' zonal-csi explain "$id"
   eventually has_data "$1" "$mark"
   prints "$before" incarnation "$1"
   step "it has stopped at the ceiling, the alert fires, and no write has failed"

@@ -7,7 +7,7 @@ use super::{Plugin, STEWARD, has_series, page_with_history, until, volume_of};
 use crate::{
     monitoring::Steward,
     terminal::Terminal,
-    world::{DRIVER, World},
+    world::{A, DRIVER, World},
 };
 
 const CEILING: &str = "zonal.ebs.csi/grow-up-to";
@@ -133,7 +133,12 @@ async fn only_a_claim_that_has_opted_in_grows_and_no_further_than_its_limits() {
     );
     assert!(event.ends_with("IOPS stay at 3000"), "{event}");
     assert!(scene.event("fast", "Growing").await.contains("IOPS rise from 1000 to 1500"));
-    assert!(scene.event("largest", "GrowthLimited").await.contains("EBS's limit for standard, 1024 GiB"));
+    assert!(
+        scene
+            .event("largest", "GrowthLimited")
+            .await
+            .contains("EBS's limit for standard keeps it from growing beyond 1024")
+    );
 
     // Requests do not pile up while the resizer has yet to act.
     scene.plugin.scanned().await;
@@ -145,6 +150,10 @@ async fn only_a_claim_that_has_opted_in_grows_and_no_further_than_its_limits() {
         (scene.events("own").len(), scene.events("silent").len(), scene.events("largest").len()),
         (1, 0, 1)
     );
+    let failure =
+        json!({ "type": "ControllerResizeError", "status": "True", "message": "UnauthorizedOperation" });
+    scene.edit_claim("own", json!({ "status": { "conditions": [failure] } }));
+    assert!(scene.event("own", "GrowthFailed").await.contains("UnauthorizedOperation"));
     let series = steward.until(|it| has_series(it, &["growth_limited", "largest", "volume-type"])).await;
     assert!(has_series(&series, &["full_in_seconds", "silent", "grows=\"false\"} 0"]), "{series:#?}");
 }
@@ -178,6 +187,7 @@ async fn a_mistake_or_another_autoscaler_is_named_and_nothing_grows() {
     let cases = [
         ("unitless", json!({ CEILING: "2000" }), "\"2000\" is not a size with a unit"),
         ("misspelt", json!({ "zonal.ebs.csi/grow-upto": "2Ti" }), "is unknown; use zonal.ebs.csi/grow-up-to"),
+        ("misfiled", json!({ "zonal.csi.ebs/grow-up-to": "2Ti" }), "is unknown"),
         ("unsure", json!({ CEILING: "2Ti", "zonal.ebs.csi/grow-dry-run": "yes" }), "must be true or false"),
         (
             "topolvm",
@@ -210,6 +220,9 @@ async fn a_mistake_or_another_autoscaler_is_named_and_nothing_grows() {
         );
         assert_eq!(scene.request(name), "100Gi", "{name}");
     }
+    assert!(
+        scene.terminal.run("explain --pvc shop/topolvm").await.stdout.contains("pvc-autoresizer manages")
+    );
 }
 
 #[tokio::test]
@@ -278,10 +291,11 @@ async fn it_waits_for_a_move_or_a_modification_and_remembers_no_refusal() {
     scene.world.api.refuse_saying("PATCH persistentvolumeclaims", "a webhook says no");
     scene.world.region.clear_faults();
     scene.plugin.scanned().await;
-    assert!(scene.terminal.run("explain --pvc shop/tagged").await.stdout.contains("a webhook says no"));
+    let said = scene.terminal.run("explain --pvc shop/tagged").await.stdout;
+    assert!(said.contains("a webhook says no") && !said.contains("kubectl patch"), "{said}");
     scene.world.api.allow_everything();
-    for name in ["recorded", "tagged", "optimizing"] {
-        scene.until_requested(name, "150Gi").await;
+    for (name, size) in [("recorded", "150Gi"), ("tagged", "150Gi"), ("optimizing", "200Gi")] {
+        scene.until_requested(name, size).await;
     }
 }
 
@@ -321,7 +335,8 @@ async fn the_last_step_of_a_day_is_sized_from_the_stored_history_to_last_until_t
 #[tokio::test]
 async fn a_ceiling_is_announced_before_it_is_reached_and_the_commands_show_the_forecast() {
     let scene = Scene::new().await;
-    let id = scene.full_claim("data", json!({ CEILING: "110Gi" }));
+    let attached = volume_of(100).attached_to(&scene.world.node("n1", A), "/dev/xvdaa");
+    let id = scene.full_claim_on("data", attached, json!({ CEILING: "110Gi" }));
     scene.plugin.reports(&id, 70, 100);
     scene.store(&page_with_history(&id, 70, 2, &[]));
     let _steward = scene.steward("");
@@ -333,14 +348,14 @@ async fn a_ceiling_is_announced_before_it_is_reached_and_the_commands_show_the_f
     scene.plugin.scanned().await;
     assert_eq!(scene.request("data"), "100Gi");
     let listing = scene.terminal.run("volumes").await.stdout;
-    assert!(listing.contains("70.0 GiB  70%  15 hours  growth is hindered"), "{listing}");
+    assert!(listing.contains("70.0 GiB  70%  15 hours  growth hindered (ceiling)"), "{listing}");
     let usage = scene.terminal.json("volumes").await.1["volumes"][0]["usage"].clone();
     assert_eq!((&usage["used_bytes"], &usage["grows_up_to_gib"]), (&json!(70_u64 << 30), &json!(110)));
 
     scene.edit_claim("data", json!({ "metadata": { "annotations": { CEILING: null } } }));
     scene.plugin.scanned().await;
     let said = scene.terminal.run("explain --pvc shop/data").await.stdout;
-    assert!(said.contains("will be full in 15 hours") && !said.contains("ceiling"), "{said}");
+    assert!(said.contains("will be full in 15 hours") && said.contains("It has no ceiling"), "{said}");
 }
 
 #[tokio::test]
@@ -374,9 +389,47 @@ async fn quotas_cut_a_step_short_and_inodes_count_as_space_does() {
 async fn a_dry_run_changes_nothing_and_finds_a_missing_right() {
     let scene = Scene::new().await;
     scene.full_claim("data", json!({ CEILING: "2Ti", "zonal.ebs.csi/grow-dry-run": "True" }));
-    let _steward = scene.steward("");
-    assert!(scene.event("data", "WouldGrow").await.contains("from 100 to 150 GiB"));
     scene.world.region.inject(Fault::error("ModifyVolume", "UnauthorizedOperation"));
+    let _steward = scene.steward("");
     assert!(scene.event("data", "GrowthFailed").await.contains("ec2:ModifyVolume"));
+    scene.world.region.clear_faults();
+    assert!(scene.event("data", "WouldGrow").await.contains("from 100 to 150 GiB"));
+    let calls = scene.world.region.calls().count("ModifyVolume");
+    scene.plugin.scanned().await;
     assert_eq!((scene.request("data").as_str(), scene.events("data").len()), ("100Gi", 2));
+    assert_eq!(scene.world.region.calls().count("ModifyVolume"), calls);
+}
+
+#[tokio::test]
+async fn no_step_is_bought_that_would_not_reach_the_workload() {
+    let scene = Scene::new().await;
+    let [small, partition, _] =
+        ["small", "partition", "overstated"].map(|name| scene.full_claim(name, json!({ CEILING: "2Ti" })));
+    scene.plugin.reports(&small, 10, 10);
+    scene.plugin.edit(&small, |it| it["sample"]["device_bytes"] = json!(100_u64 << 30));
+    scene.plugin.reports(&partition, 99, 99);
+    scene.plugin.edit(&partition, |it| it["sample"]["device_bytes"] = json!((100_u64 << 30) - (1 << 20)));
+    scene.edit_claim("overstated", json!({ "status": { "capacity": { "storage": "500Gi" } } }));
+    let _steward = scene.steward("");
+    assert!(scene.event("small", "GrowthLimited").await.contains("has not reached its filesystem"));
+    assert!(scene.event("partition", "NotGrowing").await.contains("on a partition"));
+    assert!(scene.event("overstated", "NotGrowing").await.contains("has it down as 500 GiB"));
+    assert_eq!(["small", "partition", "overstated"].map(|name| scene.request(name)), ["100Gi"; 3]);
+}
+
+#[tokio::test]
+async fn one_large_file_gives_no_forecast_but_a_volume_that_is_all_but_full_grows_at_once() {
+    let scene = Scene::new().await;
+    let id = scene.full_claim("data", json!({ CEILING: "200Gi" }));
+    let steward = scene.steward("");
+    for used_gib in [1, 60] {
+        scene.plugin.reports(&id, used_gib, 100);
+        scene.plugin.scanned().await;
+    }
+    scene.plugin.scanned().await;
+    let series = steward.until(|it| has_series(it, &["volume_used_bytes"])).await;
+    assert!(!has_series(&series, &["volume_full_in"]) && scene.events("data").is_empty(), "{series:#?}");
+
+    scene.plugin.reports(&id, 99, 100);
+    scene.until_requested("data", "150Gi").await;
 }

@@ -66,8 +66,8 @@ fn volume_of(size_gib: u32) -> NewVolume {
 /// A stored page on which the volume has been filling at `gib_per_hour` for a day, up to `used_gib` of 100 now.
 fn page_with_history(volume: &str, used_gib: u64, gib_per_hour: u64, modifications: &[i64]) -> String {
     let now = jiff::Timestamp::now().as_second();
-    let (rise, start) = ((gib_per_hour * 24) << 10, now - 86_400 - 60);
-    let history = json!([[start, (used_gib << 10) - rise, 10], [86_400, rise, 0]]);
+    let first = [now - 86_400 - 60, (used_gib - gib_per_hour * 24).cast_signed() << 10, 10];
+    let history = [vec![first], vec![[3600, gib_per_hour.cast_signed() << 10, 0]; 24]].concat();
     let hours_ago: Vec<_> = modifications.iter().map(|hours| now - hours * 3600).collect();
     let record = json!({
         "time": now - 60, "sample": sample(used_gib, 100), "filesystem_gib": 100, "history": history, "modifications": hours_ago,

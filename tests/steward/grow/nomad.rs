@@ -130,7 +130,7 @@ async fn steps_do_not_pile_up_on_a_filesystem_that_has_not_grown() {
     assert!(scene.terminal.run("explain --nomad-volume shop/db").await.stdout.contains("CAP_SYS_RESOURCE"));
 
     scene.plugin.reports(&id, 150, 150);
-    until("it has taken the next step", || scene.size(&id) == 225).await;
+    until("it has taken the next step", || scene.size(&id) == 300).await;
 }
 
 #[tokio::test]
@@ -149,6 +149,27 @@ async fn a_move_or_a_refusal_delays_a_step_only_while_it_lasts() {
     scene.world.region.clear_faults();
     scene.until_grown(&id, 150).await;
     steward.until(|it| !has_series(it, &["growth_limited"])).await;
+}
+
+#[tokio::test]
+async fn a_modification_that_fails_is_reported_and_so_is_a_full_volume_whose_workload_has_ended() {
+    let scene = Scene::new().await;
+    let [failing, _] = ["failing", "crashed"].map(|name| scene.full_volume(name, volume_of(100)));
+    scene.set("shop/failing", json!({ "grow_up_to": "2TiB" }));
+    scene.world.region.inject(Fault::ends_in_failure("ModifyVolume"));
+    let steward = scene.steward();
+    steward.until(|it| has_series(it, &["growth_limited", "failing", "refused"])).await;
+    scene.world.region.clear_faults();
+    until("it has grown", || scene.size(&failing) == 150).await;
+
+    scene.nomad.lock().volumes[1]["CurrentWriters"] = json!(0);
+    scene.nomad.lock().volumes[1]["ModifyIndex"] = json!(99);
+    scene.set("shop/crashed", json!({ "grow_up_to": "2TiB" }));
+    let series = steward.until(|it| has_series(it, &["growth_limited", "crashed", "no-usage"])).await;
+    assert!(has_series(&series, &["full_in_seconds", "crashed", "} 0"]), "{series:#?}");
+
+    scene.nomad.lock().forbidden = Some("GET volumes");
+    steward.until(|it| !has_series(it, &["volume_full_in"])).await;
 }
 
 #[tokio::test]

@@ -67,6 +67,9 @@ fn an_export_gives_the_same_steps_as_a_clean_file() {
         file("time\tused_bytes\n", |time, used| {
             format!("{time}.5\t{used}\n{}\tNaN\n{}\t\n", time + 60, time + 120)
         }),
+        file("Disk usage, over time\n\ntime;used_bytes\n", |time, used| {
+            format!("{} UTC;{}.000.000.000,00\n", at(time).strftime("%F %-H:%M"), gb(used))
+        }),
         reversed,
     ] {
         assert_eq!(steps(&text), expected, "{:?}", &text[..100]);
@@ -76,7 +79,7 @@ fn an_export_gives_the_same_steps_as_a_clean_file() {
 #[test]
 fn a_file_or_a_flag_that_cannot_be_used_gets_a_message_that_names_the_cause() {
     let utf16: Vec<u8> = "\u{feff}time,used_bytes\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let files: [(&[u8], &str); 11] = [
+    let files: [(&[u8], &str); 12] = [
         (b"", "it is empty"),
         (b"time,used_bytes\n", "at least two rows"),
         (b"1800000000,5\n1800000060,6\n", "has no time among"),
@@ -87,6 +90,7 @@ fn a_file_or_a_flag_that_cannot_be_used_gets_a_message_that_names_the_cause() {
         (b"time,used_bytes\n1,5\n61,45%\n", "line 3: the used_bytes"),
         (b"time,used_bytes\n1,53,687,091,200\n", "line 2 has more fields"),
         (b"time,used_bytes\n1.8E+09,5\n1.8E+09,6\n", "not rounded"),
+        (b"time,used_bytes\n46388.5,0 B\n46389.5,6\n", "day numbers"),
         (&utf16, "UTF-8"),
     ];
     let clean = clean();

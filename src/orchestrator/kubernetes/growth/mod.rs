@@ -25,7 +25,7 @@ use super::{
     replacement::MOVE,
 };
 use crate::{
-    model::{Result, VolumeId},
+    model::{GIB, Result, VolumeId},
     orchestrator::{
         claims::Claim,
         growth::{Candidate, Growing, Resizer, Wish},
@@ -89,7 +89,8 @@ impl Growing for ClaimFinder {
             let wish = wish::of(&claim, class);
             Some(Candidate {
                 quota: matches!(wish, Wish::Grow(_)).then(|| quotas.for_claim(&claim)).flatten(),
-                is_resizing: lookup::resize(&claim).is_some(),
+                resize: lookup::resize(&claim),
+                recorded_gib: lookup::capacity(&claim).and_then(|bytes| u32::try_from(bytes / GIB).ok()),
                 version: claim.resource_version(),
                 claim: Claim { namespace: claim.namespace()?, name: claim.name_any(), uid: claim.uid() },
                 volume,

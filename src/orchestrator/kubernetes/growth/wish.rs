@@ -16,7 +16,10 @@ const FAMILY: &str = "zonal.ebs.csi/grow";
 pub(super) fn of(claim: &PersistentVolumeClaim, class: Option<&StorageClass>) -> Wish {
     let none = Map::new();
     let (own, inherited) = (claim.annotations(), class.map_or(&none, ResourceExt::annotations));
-    let is_mistyped = |key: &&String| key.starts_with(FAMILY) && ![CEILING, DRY_RUN].contains(&key.as_str());
+    let is_mistyped = |key: &&String| {
+        (key.starts_with(FAMILY) || key.ends_with("grow-up-to"))
+            && ![CEILING, DRY_RUN].contains(&key.as_str())
+    };
     if let Some(key) = own.keys().chain(inherited.keys()).find(is_mistyped) {
         return Wish::Mistaken(format!(
             "the annotation {} is unknown; use {CEILING} or {DRY_RUN}",

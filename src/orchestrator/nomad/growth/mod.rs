@@ -11,7 +11,7 @@ use std::{
     net::SocketAddr,
 };
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use reqwest::Method;
 use serde::Deserialize;
@@ -38,6 +38,7 @@ use crate::{
     },
 };
 
+const READS_AT_ONCE: usize = 8;
 const PAGES: &str = "zonal-csi/usage/";
 const PAGE_ITEM: &str = "records";
 /// The service that the node plugin's job registers.
@@ -84,8 +85,16 @@ impl NomadCluster {
             }
             Result::<_>::Ok(())
         };
-        for some in volumes.chunks(8) {
-            futures::future::try_join_all(some.iter().map(read)).await?;
+        for some in volumes.chunks(READS_AT_ONCE) {
+            let errors =
+                Vec::from_iter(join_all(some.iter().map(read)).await.into_iter().filter_map(Result::err));
+            // One volume that cannot be read must not keep the others from growing.
+            match errors.first() {
+                Some(error) if errors.len() == READS_AT_ONCE => return Err(error.clone()),
+                _ => errors
+                    .iter()
+                    .for_each(|error| tracing::warn!(%error, "cannot tell which client has a volume")),
+            }
         }
         let mut known = known.lock();
         let mut earlier = take(&mut *known);
@@ -120,7 +129,8 @@ impl Growing for NomadCluster {
                 claim: Claim { namespace: volume.namespace, name: volume.id, uid: None },
                 volume: id,
                 nodes,
-                is_resizing: false,
+                resize: None,
+                recorded_gib: None,
                 quota: None,
                 version: None,
             })
@@ -195,8 +205,11 @@ impl Nomad {
 
     async fn pages_in(&self, prefix: &str) -> Result<Vec<(usize, String)>> {
         let read = |listed: Variable| async move { self.variable(&listed.path).await };
-        let found: Vec<_> =
-            stream::iter(self.variables(prefix).await?).map(read).buffered(8).try_collect().await?;
+        let found: Vec<_> = stream::iter(self.variables(prefix).await?)
+            .map(read)
+            .buffered(READS_AT_ONCE)
+            .try_collect()
+            .await?;
         let page =
             |mut it: Variable| Some((it.path.rsplit('/').next()?.parse().ok()?, it.items.remove(PAGE_ITEM)?));
         Ok(found.into_iter().flatten().filter_map(page).collect())

@@ -52,7 +52,7 @@ impl Settings {
         for variable in unused.difference(&self.unused) {
             tracing::warn!(
                 variable,
-                "this applies to none of the driver's volumes; its path should be {PREFIX}NAMESPACE/ID"
+                "this applies to none of the driver's volumes, or another has the same id; its path should be {PREFIX}NAMESPACE/ID"
             );
         }
         self.unused = unused;
