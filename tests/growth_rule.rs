@@ -91,6 +91,13 @@ fn a_preallocated_file_is_not_taken_for_a_rate_even_if_samples_are_missed() {
 }
 
 #[test]
+fn an_import_that_has_ended_is_not_expected_again() {
+    let loaded = |minute: u32| 10.0 + f64::from(minute.clamp(600, 720) - 600) * 400.0 / 120.0;
+    let later = |minute| loaded(minute) + if minute < 900 { 0.0 } else { 45.0 };
+    assert!(matches!(sizes(&trace(500, later))[..], [size] if size < 600.0));
+}
+
+#[test]
 fn what_is_freed_again_buys_nothing_unless_it_nearly_fills_the_volume() {
     for phase in [0, 300, 660, 1020] {
         let scratch =

@@ -23,8 +23,8 @@ pub(super) struct Trend {
     pub window: f64,
     /// The rise each second that has been kept up, or 0.
     pub rate: f64,
-    /// The rise each second over the whole window, jumps included.
-    pub mean_rate: f64,
+    /// The rise each second over the whole window, jumps included, as far as both its halves bear that out.
+    pub recurring_rate: f64,
     /// The rate's own growth each second, as an exponent.
     acceleration: f64,
 }
@@ -103,16 +103,19 @@ impl Forecast {
         };
         let ends = [0.0, 1.0, 2.0, 3.0].map(nearest);
         let thirds = [0, 1, 2].map(|n| (ends[n].1 - ends[n + 1].1, ends[n + 1].0 - ends[n].0));
-        let mean_rate = (self.used_at(0.0) - self.used_at(window)).max(0.0) / window;
+        let (half, rate) =
+            (nearest(1.5), |new: (f64, f64), old: (f64, f64)| (new.1 - old.1) / (old.0 - new.0).max(1.0));
+        let recurring_rate =
+            rate(ends[0], ends[3]).min(2.0 * rate(ends[0], half).min(rate(half, ends[3]))).max(0.0);
         if thirds.iter().any(|(rise, _)| *rise <= noise) {
-            return Trend { window, rate: 0.0, mean_rate, acceleration: 0.0 };
+            return Trend { window, rate: 0.0, recurring_rate, acceleration: 0.0 };
         }
         let [newest, middle, oldest] = thirds.map(|(rise, span)| rise / span);
         let growth = (newest / middle).min(middle / oldest).max(1.0);
         Trend {
             window,
             rate: ((newest + middle + oldest) / 3.0).min(1.5 * newest.min(middle).min(oldest)),
-            mean_rate,
+            recurring_rate,
             acceleration: if window < SHORTEST_ACCELERATING_WINDOW {
                 0.0
             } else {
@@ -123,11 +126,11 @@ impl Forecast {
 
     /// Returns the size of the imports that keep adding to the data, or 0 unless there have been two.
     pub fn recurring_import(&self) -> f64 {
-        let Some(overall) = self.trends.last() else { return 0.0 };
+        let mean_rate = (self.used_at(0.0) - self.used_at(self.span())) / self.span().max(1.0);
         // Over the shortest spans, noise would look like a pause.
         let older = self.curve.windows(2).filter(|it| it[0].0 >= NOISY_AGES);
         let pieces: Vec<_> = older.map(|it| (it[0].1 - it[1].1, it[1].0 - it[0].0)).collect();
-        let is_busy = |(rise, span): &(f64, f64)| *rise > overall.mean_rate * span / 3.0;
+        let is_busy = |(rise, span): &(f64, f64)| *rise > mean_rate * span / 3.0;
         let runs = pieces.chunk_by(|a, b| is_busy(a) && is_busy(b));
         let imports = runs.map(|run| run.iter().map(|(rise, _)| rise).sum());
         // What is freed again needs no more room next time.
@@ -135,19 +138,18 @@ impl Forecast {
             self.curve.iter().fold((f64::INFINITY, 0.0_f64), |(lowest_later, freed), (_, used)| {
                 (lowest_later.min(*used), freed.max(used - lowest_later))
             });
-        (second_largest(imports) - freed).clamp(0.0, overall.mean_rate * DAY)
+        (second_largest(imports) - freed).min(mean_rate * DAY).max(0.0)
     }
 
-    /// Goes by the trends that are believed that far ahead, and by the whole history once that is long enough for a
-    /// large file not to matter.
+    /// Goes by the trends that are believed that far ahead, and by the whole history once that has a day.
     fn time_to_reach(&self, capacity: f64) -> Option<f64> {
         let room = (capacity - self.used).max(0.0);
         let believed = |trend: &Trend| Some(room / trend.rate).filter(|time| *time <= trend.trusted_for());
-        let overall = self.trends.last().filter(|all| all.window >= DAY && all.mean_rate > 0.0);
+        let overall = self.trends.last().filter(|all| all.window >= DAY && all.recurring_rate > 0.0);
         self.trends
             .iter()
             .filter_map(believed)
-            .chain(overall.map(|all| room / all.mean_rate))
+            .chain(overall.map(|all| room / all.recurring_rate))
             .reduce(f64::min)
     }
 

@@ -121,8 +121,8 @@ impl Forecast {
                 .map_or(f64::INFINITY, |share| share * self.capacity);
             let kept_up = most.min(MARGIN * trend.rise_within(span + lead(trend, interval)));
             // Imports that recur are no trend, but they add up over a window that is long enough.
-            let recurring =
-                (trend.window >= wanted).then_some((MARGIN * trend.mean_rate * wanted, trend.mean_rate));
+            let recurring = (trend.window >= wanted)
+                .then_some((MARGIN * trend.recurring_rate * wanted, trend.recurring_rate));
             [Some((kept_up, trend.rate)), recurring]
         };
         let trends = self.trends.iter().filter(|trend| urgency.is_some() || trend.window >= ESTABLISHED);

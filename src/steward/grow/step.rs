@@ -60,10 +60,11 @@ impl<C: Growing> Grow<C> {
                 let message = format!("would grow {}", describe(&plan, volume, iops));
                 self.cluster.report(claim, Notice::normal("WouldGrow", message)).await;
             }
-            // The claim has a warning that says that the step is being repeated.
-            Ok(()) if subject.warning.as_ref().is_some_and(|it| it.cause == Cause::Refused) => {}
             Ok(()) => {
-                subject.watch.told.forget();
+                // A step that repeats a failed one brings no news.
+                if subject.warning.as_ref().is_none_or(|it| it.cause != Cause::Refused) {
+                    subject.watch.told.forget();
+                }
                 steward_metrics().growth_steps().inc();
                 let message = format!("growing {}", describe(&plan, volume, iops));
                 self.cluster.report(claim, Notice::normal("Growing", message)).await;

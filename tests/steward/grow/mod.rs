@@ -1,5 +1,6 @@
 //! The steward grows the volumes that have opted in. Stand-ins take the place of the node plugins.
 
+mod cluster;
 mod kubernetes;
 mod modify;
 mod nomad;

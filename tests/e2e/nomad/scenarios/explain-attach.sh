@@ -36,6 +36,7 @@ step "it was registered in the wrong zone, and then in none, and runs now that i
 # Otherwise the node plugin may grow the filesystem by itself.
 run_job "$REPO/nomad/node.nomad.hcl" -var 'extra_args=["--grow-filesystems=false"]'
 trap 'run_job "$REPO/nomad/node.nomad.hcl"' EXIT
+# shellcheck disable=SC2016 # The variable is jq's.
 eventually prints "${#ZONES[@]}" query job/zonal-csi-node/allocations \
   '(map(.JobVersion) | max) as $latest | map(select(.JobVersion == $latest and .ClientStatus == "running")) | length'
 eventually driver_is_ready
