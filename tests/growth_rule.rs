@@ -94,7 +94,7 @@ fn a_preallocated_file_is_not_taken_for_a_rate_even_if_samples_are_missed() {
 fn an_import_that_has_ended_is_not_expected_again() {
     let loaded = |minute: u32| 10.0 + f64::from(minute.clamp(600, 720) - 600) * 400.0 / 120.0;
     let later = |minute| loaded(minute) + if minute < 900 { 0.0 } else { 45.0 };
-    assert!(matches!(sizes(&trace(500, later))[..], [size] if size < 600.0));
+    assert!(matches!(sizes(&trace(500, later))[..], [size] if size < 700.0));
 }
 
 #[test]

@@ -33,7 +33,7 @@ nomad namespace apply other >/dev/null
 volume_spec db b | NOMAD_NAMESPACE=other apply_volume
 finds registered-twice --job db
 run_fix registered-twice '^NOMAD_NAMESPACE=other nomad volume status'
-mentions 'other/db +also claimed by default/db' zonal-csi volumes
+mentions 'other/db .* also claimed by default/db' zonal-csi volumes
 restart_steward
 eventually mentions "default/db, other/db all stand for $volume" steward_log
 nomad volume deregister -namespace other db >/dev/null

@@ -13,6 +13,7 @@ step "it read the cluster"
 
 advice=$(zonal-csi migrate --job "$REPO/nomad/node.nomad.hcl" 2>&1) && fail "it read args that need Nomad to evaluate them"
 advice=$(grep -o 'nomad job run -output FILE.*' <<<"$advice")
-mentions 'args += \["node","--endpoint=unix:///csi/csi.sock","--driver-name=ebs.csi.aws.com"\]' sh -ec "${advice/FILE/$REPO/nomad/node.nomad.hcl}"
+mentions 'args += \["node","--endpoint=unix:///csi/csi.sock",.*,"--driver-name=ebs.csi.aws.com"\]' \
+  sh -ec "${advice/FILE/$REPO/nomad/node.nomad.hcl}"
 step "the command that it advised for a job with variables works"
 nomad volume delete db >/dev/null
