@@ -15,3 +15,11 @@ eventually differs "$first" machine_of db
 eventually has_data db "$mark"
 is_attached_to "$(volume_of db)" "$(machine_of db)"
 step "the writer has its data on the other client"
+
+xfs_volume_spec full | apply_volume
+start_writer full
+checkpoint full >/dev/null
+fill_disk full
+nomad var put -namespace zonal-csi zonal-csi/volumes/default/full grow_up_to=2GiB >>"$RIG/logs/fixes.log" 2>&1
+eventually exceeds 1900 filesystem_size full
+step "the steward has seen a full disk, and the node plugin has grown it"
