@@ -86,7 +86,7 @@ groups:
         annotations:
           summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot grow as it should. The cause is: {{ $labels.cause }}."
           description: "Run `zonal-csi explain {{ $labels.volume_id }}`."
-          runbook: docs/growth.md#when-growth-is-hindered
+          runbook: docs/troubleshooting.md#a-volume-is-full-or-filling
       - alert: ZonalCsiVolumeNotCreated
         expr: max by (nomad_namespace, nomad_job) (zonal_csi_steward_allocations_without_volumes) > 0
         for: 10m

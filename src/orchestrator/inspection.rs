@@ -222,6 +222,14 @@ impl ClaimFacts {
             self.record.as_ref().filter(still_holds).and_then(|record| record.sample).map(Space::from);
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.space.is_some_and(|space| {
+            space.is_out_of_bytes
+                || space.is_out_of_inodes
+                || (space.is_all_but_full && self.holds.is_empty())
+        })
+    }
+
     pub(super) fn other_claims(&self, registrations: &[Registration]) -> Vec<ClaimName> {
         let same = registrations.iter().filter(|it| Some(&it.volume) == self.usage.volume.as_ref());
         same.filter_map(|it| it.claim.clone()).filter(|claim| *claim != self.usage.claim).collect()

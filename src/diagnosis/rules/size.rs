@@ -97,7 +97,7 @@ impl Case<'_> {
     }
 
     pub(super) fn full(&self) -> Option<Finding> {
-        let (claim, space) = (self.claim?, self.claim?.space?);
+        let (claim, space) = (self.claim.filter(|it| it.is_full())?, self.claim?.space?);
         if claim.usage.resize.is_none()
             && space.device_gib.is_some_and(|gib| gib < self.volume.shape.size_gib)
         {
@@ -107,10 +107,8 @@ impl Case<'_> {
             format!("Its filesystem is full: {} KiB are left.", space.free_bytes >> 10)
         } else if space.is_out_of_inodes {
             "Its filesystem has no inodes left, so no file can be created.".to_owned()
-        } else if space.is_all_but_full && claim.holds.is_empty() {
-            format!("Its filesystem had only {} MiB left when it was last mounted.", space.free_bytes >> 20)
         } else {
-            return None;
+            format!("Its filesystem had only {} MiB left when it was last mounted.", space.free_bytes >> 20)
         };
         let finding = Finding::problem("full", summary);
         Some(if self.not_grown().is_some() { finding } else { with_growth(finding, claim, self.volume) })

@@ -93,8 +93,11 @@ impl Case<'_> {
         }
     }
 
+    /// A sample of the steward's that shows room proves nothing, because the disk may have filled since.
     fn unmeasured(&self) -> impl Iterator<Item = &(&ClaimFacts, &Volume)> {
-        self.volumes.iter().filter(|(claim, _)| claim.space.is_none())
+        self.volumes.iter().filter(|(claim, _)| {
+            claim.space.is_none_or(|space| space.device_gib.is_some() && !claim.is_full())
+        })
     }
 
     /// The kubelet does not measure the volumes of a pod whose containers have all crashed.

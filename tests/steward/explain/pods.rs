@@ -249,7 +249,7 @@ async fn as_a_kubectl_plugin_it_takes_the_region_from_the_nodes_and_its_commands
 #[tokio::test]
 async fn a_pod_that_has_crashed_on_a_full_disk_is_known_by_its_log_which_is_not_printed() {
     let world = World::new();
-    running(&world);
+    let (_, volume) = running(&world);
     let state = json!({ "terminated": { "exitCode": 1 } });
     let container = json!({ "name": "db", "image": "", "imageID": "", "ready": false, "restartCount": 3, "state": state });
     edit_pod(&world, json!({ "status": { "containerStatuses": [container] } }));
@@ -258,11 +258,21 @@ async fn a_pod_that_has_crashed_on_a_full_disk_is_known_by_its_log_which_is_not_
         Terminal::with_api(&world, world.api.router().route("/api/v1/namespaces/shop/pods/db/log", log))
             .await;
     let grow = r#"kubectl patch pvc -n shop data -p '{"spec":{"resources":{"requests":{"storage":"2Gi"}}}}'"#;
-    assert_eq!(
-        verdict(&terminal, POD).await,
-        blocked("full not-running", &["kubectl logs -n shop db --all-containers --tail=20", grow])
-    );
+    let full = blocked("full not-running", &["kubectl logs -n shop db --all-containers --tail=20", grow]);
+    assert_eq!(verdict(&terminal, POD).await, full);
     assert!(!terminal.run(POD).await.stdout.contains("hunter2"));
+
+    // The steward last saw it half empty, as it does when a database deletes what it could not finish.
+    let sample = json!({
+        "device_bytes": 1 << 30, "total_bytes": 1 << 30, "used_bytes": 1 << 29, "free_bytes": 1 << 29,
+        "total_inodes": 1000, "used_inodes": 10,
+    });
+    let record = json!({ "time": jiff::Timestamp::now().as_second(), "sample": sample, "filesystem_gib": 1 });
+    let (key, page) = ("zonal.ebs.csi/usage", json!({ "format": 1, "volumes": { volume: record } }));
+    let metadata = json!({ "namespace": "default", "labels": { key: DRIVER }, "annotations": { key: page.to_string() } });
+    world.edit("leases", "zonal-ebs-csi-usage-0", json!({ "metadata": metadata }));
+    assert!(terminal.run("volumes").await.stdout.contains("50%"));
+    assert_eq!(verdict(&terminal, POD).await, full);
 }
 
 #[tokio::test]
