@@ -123,3 +123,25 @@ fn a_volume_that_keeps_filling_up_does_not_spend_the_days_changes_on_small_steps
         assert!(minutes < 60, "full for {minutes} minutes");
     }
 }
+
+#[test]
+fn a_spill_buys_no_more_because_a_routine_step_came_before_it() {
+    let spill =
+        |minute| 905.0 + if (345..353).contains(&minute) { f64::from(minute - 345) * 30.0 } else { 0.0 };
+    let steps = sizes(&trace(1000, spill));
+    assert!(matches!(steps[..], [routine, urgent] if urgent <= 2.0 * routine), "{steps:?}");
+}
+
+#[test]
+fn room_is_made_for_an_import_that_comes_every_hour_and_is_over_in_two_minutes() {
+    for (used, gib) in [(42.0, 15.0), (44.0, 15.0), (26.0, 25.0), (40.0, 25.0)] {
+        let imports =
+            |minute: u32| f64::from(minute / 60) + f64::from((minute % 60).clamp(20, 22) - 20) / 2.0;
+        let hourly = trace(100, |minute| used + gib * imports(minute));
+        assert_eq!(
+            replay::score(binary(), &hourly, Limit::FourPerDay).unwrap().full_minutes,
+            0,
+            "{used}, {gib}"
+        );
+    }
+}

@@ -62,6 +62,7 @@ pub fn varied(seed: u64) -> Vec<Trace> {
             lump * (done(hour % 24.0, 2.0, hours) - done(hour % 24.0, period + 6.0, 0.01))
         }),
         trace("Runaway", gib, used, |hour| slow / 4.0 * doubling(hour.min(6.0 * period), period)),
+        trace("Hourly import", gib, used * 0.5, |hour| lump * imports(hour.min(12.0), 1.0, hours / 15.0)),
     ];
     for demand in traces.iter_mut().flat_map(|trace| &mut trace.demand) {
         *demand += noise * (random.f64() + random.f64() + random.f64() - 1.5) * 2.0;

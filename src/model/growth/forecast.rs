@@ -126,12 +126,20 @@ impl Forecast {
 
     /// Returns the size of the imports that keep adding to the data, or 0 unless there have been two.
     pub fn recurring_import(&self) -> f64 {
-        let mean_rate = (self.used_at(0.0) - self.used_at(self.span())) / self.span().max(1.0);
-        // Over the shortest spans, noise would look like a pause.
-        let older = self.curve.windows(2).filter(|it| it[0].0 >= NOISY_AGES);
-        let pieces: Vec<_> = older.map(|it| (it[0].1 - it[1].1, it[1].0 - it[0].0)).collect();
-        let is_busy = |(rise, span): &(f64, f64)| *rise > mean_rate * span / 3.0;
-        let runs = pieces.chunk_by(|a, b| is_busy(a) && is_busy(b));
+        // In so short a history, two jumps are more likely parts of one import.
+        if self.span() < HOUR {
+            return 0.0;
+        }
+        let mean_rate = (self.used_at(0.0) - self.used_at(self.span())) / self.span();
+        let noise = self.noise();
+        let piece = |ends: &[(f64, f64)]| {
+            let (rise, span) = (ends[0].1 - ends[1].1, ends[1].0 - ends[0].0);
+            // Over the shortest spans, noise would look like a pause.
+            let doubt = if ends[0].0 < NOISY_AGES { 2.0 * noise } else { 0.0 };
+            (rise, rise + doubt > mean_rate * span / 3.0)
+        };
+        let pieces: Vec<_> = self.curve.windows(2).map(piece).collect();
+        let runs = pieces.chunk_by(|(_, is_busy), (_, was_busy)| *is_busy && *was_busy);
         let imports = runs.map(|run| run.iter().map(|(rise, _)| rise).sum());
         // What is freed again needs no more room next time.
         let (_, freed) =

@@ -31,6 +31,8 @@ const GROWTH_WHEN_FULL: [f64; 2] = [1.5, 2.0];
 /// that a large volume optimizes. It may double a volume, or add this many GiB.
 const PROVEN: f64 = 30.0 * MINUTE;
 const UNPROVEN_GIB: f64 = 512.0;
+/// It may add this many times as much to a filesystem that is full again within [`SPACING`].
+const UNPROVEN_AGAIN: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Step {
@@ -60,9 +62,10 @@ pub(crate) fn next_step(outlook: &Outlook, past: &Modifications, now: i64, inter
         return None;
     }
     let size = outlook.sample.device_gib();
-    // If the last step has fallen short, a young trend is believed in full.
-    let unproven_share = if is_too_soon { f64::INFINITY } else { (UNPROVEN_GIB / f64::from(size)).max(1.0) };
     let step_for = |forecast: &Forecast| {
+        let has_fallen_short = is_too_soon && forecast.is_exhausted;
+        let unproven_share =
+            (UNPROVEN_GIB / f64::from(size)).max(1.0) * if has_fallen_short { UNPROVEN_AGAIN } else { 1.0 };
         let (rise, rate) = forecast.greatest_rise(locked_for, interval, is_urgent.then_some(unproven_share));
         let refilled = forecast.used / (1.0 - REFILL * RESERVE);
         let mut needed = refilled.max(forecast.used + rise.max(REFILL * forecast.recurring_import()));
@@ -114,18 +117,20 @@ impl Forecast {
     /// unproven trend may add to one.
     fn greatest_rise(&self, locked_for: f64, interval: f64, urgency: Option<f64>) -> (f64, f64) {
         let wanted = locked_for.max(SPACING);
-        let rise = |trend: &Trend| {
+        let kept_up = |trend: &Trend| {
             let span = wanted.min(trend.trusted_for()).max(urgency.map_or(0.0, |_| locked_for));
             let most = urgency
                 .filter(|_| trend.window < PROVEN)
                 .map_or(f64::INFINITY, |share| share * self.capacity);
-            let kept_up = most.min(MARGIN * trend.rise_within(span + lead(trend, interval)));
-            // Imports that recur are no trend, but they add up over a window that is long enough.
-            let recurring = (trend.window >= wanted)
-                .then_some((MARGIN * trend.recurring_rate * wanted, trend.recurring_rate));
-            [Some((kept_up, trend.rate)), recurring]
+            (most.min(MARGIN * trend.rise_within(span + lead(trend, interval))), trend.rate)
         };
-        let trends = self.trends.iter().filter(|trend| urgency.is_some() || trend.window >= ESTABLISHED);
-        trends.flat_map(rise).flatten().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
+        let believed = self.trends.iter().filter(|trend| urgency.is_some() || trend.window >= ESTABLISHED);
+        // Imports that recur are no trend, but they add up over a window that is long enough, or over all of a shorter
+        // history that has two of them.
+        let enough = if self.recurring_import() > 0.0 { wanted.min(self.span()) } else { wanted };
+        let recurring = |trend: &Trend| (MARGIN * trend.recurring_rate * wanted, trend.recurring_rate);
+        let long = self.trends.iter().filter(|trend| trend.window >= enough);
+        let rises = believed.map(kept_up).chain(long.map(recurring));
+        rises.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
     }
 }
