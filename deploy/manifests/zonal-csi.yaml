@@ -643,6 +643,8 @@ metadata:
   labels:
     app.kubernetes.io/component: driver
     app.kubernetes.io/name: zonal-csi
+  annotations:
+    zonal.ebs.csi/namespace: "kube-system"
 spec:
   attachRequired: true
   podInfoOnMount: false

@@ -183,8 +183,8 @@ impl ModifyArgs {
                 .check_throughput()?;
             if let Some(state @ (ModificationState::Modifying | ModificationState::Optimizing)) = latest {
                 bail!(
-                    "its last change is still {state}, and EBS allows the next only after that; follow it with: aws ec2 \
-                     describe-volumes-modifications --volume-ids {}",
+                    "its last change is still {state}, and EBS allows the next only after that; to follow it, run: \
+                     zonal-csi explain {}",
                     volume.id
                 );
             }

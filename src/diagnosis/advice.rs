@@ -1,5 +1,6 @@
 //! The commands that `explain` suggests. People paste them, so every name in one is quoted.
 
+pub(crate) use crate::orchestrator::growth::allow_expansion;
 use crate::{
     model::{InstanceId, VolumeId, shell_word},
     orchestrator::{
@@ -85,10 +86,6 @@ pub fn opting_in(claim: &ClaimName) -> String {
             "put a size as grow_up_to in a variable under zonal-csi/volumes/{namespace}, in the namespace {STEWARD_NAMESPACE}"
         ),
     }
-}
-
-pub fn allow_expansion(class: &str) -> String {
-    format!(r#"kubectl patch storageclass {} -p '{{"allowVolumeExpansion":true}}'"#, shell_word(class))
 }
 
 pub fn on_controller(verb: &str, controller: &IdleController) -> String {

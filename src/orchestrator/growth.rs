@@ -6,14 +6,14 @@ use super::{
     claims::{Claim, Claims},
     usage::Resize,
 };
-use crate::model::{Result, VolumeId, growth::Policy};
+use crate::model::{Result, VolumeId, growth::Policy, shell_word};
 
 /// A claim that is bound to one of this driver's volumes.
 pub(crate) struct Candidate {
     pub claim: Claim,
     pub volume: VolumeId,
-    /// The nodes that the orchestrator has attached it to. No other may speak for it.
-    pub nodes: Vec<String>,
+    /// The nodes that the orchestrator has attached it to. No other may speak for it. The text says why they are unknown.
+    pub nodes: Result<Vec<String>, String>,
     pub wish: Wish,
     pub is_moving: bool,
     pub resize: Option<Resize>,
@@ -61,7 +61,7 @@ pub(crate) trait Growing: Claims {
         namespaces: &[String],
     ) -> impl Future<Output = Result<BTreeMap<String, SocketAddr>>> + Send;
 
-    /// Does the orchestrator's part of a step. Fails as `Aborted` if the claim has changed, or has begun to move.
+    /// Does the orchestrator's part of a step. Fails as `Aborted` if the claim has changed, or on Nomad has begun to move.
     fn request(
         &self,
         candidate: &Candidate,
@@ -73,6 +73,17 @@ pub(crate) trait Growing: Claims {
     fn load_pages(&self) -> impl Future<Output = Result<BTreeMap<usize, String>>> + Send;
 
     fn store_page(&self, number: usize, text: String) -> impl Future<Output = Result<()>> + Send;
+}
+
+impl Candidate {
+    pub fn known_nodes(&self) -> &[String] {
+        self.nodes.as_deref().unwrap_or_default()
+    }
+}
+
+/// Returns the command that lets a StorageClass expand volumes.
+pub(crate) fn allow_expansion(class: &str) -> String {
+    format!(r#"kubectl patch storageclass {} -p '{{"allowVolumeExpansion":true}}'"#, shell_word(class))
 }
 
 impl From<Result<Option<Policy>>> for Wish {

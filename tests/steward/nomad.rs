@@ -183,13 +183,12 @@ impl Servers {
             }
             ["service", "zonal-csi-node"] if namespace == "default" => Some(json!(self.services)),
             ["vars"] => {
-                let listed = self
-                    .variables
-                    .iter()
-                    .filter(|(key, _)| key.0 == namespace && key.1.starts_with(&query["prefix"]));
+                let listed = self.variables.iter().filter(|(key, _)| {
+                    [&*key.0, "*"].contains(&namespace) && key.1.starts_with(&query["prefix"])
+                });
                 Some(
                     listed
-                        .map(|(_, it)| json!({ "Path": it["Path"], "ModifyIndex": it["ModifyIndex"] }))
+                        .map(|(key, it)| json!({ "Namespace": key.0, "Path": key.1, "ModifyIndex": it["ModifyIndex"] }))
                         .collect(),
                 )
             }

@@ -37,6 +37,12 @@ impl World {
         instance
     }
 
+    /// Adds the CSIDriver of a chart that is installed in the namespace `default`.
+    pub fn install_driver(&self) {
+        let annotations = json!({ "zonal.ebs.csi/namespace": "default" });
+        self.edit("csidrivers", DRIVER, json!({ "metadata": { "annotations": annotations }, "spec": {} }));
+    }
+
     pub fn register(&self, node: &str, instance: &str) {
         let driver = json!({ "name": DRIVER, "nodeID": instance, "allocatable": { "count": 2 } });
         self.api.apply("csinodes", json!({ "metadata": { "name": node }, "spec": { "drivers": [driver] } }));

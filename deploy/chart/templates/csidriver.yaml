@@ -4,6 +4,8 @@ kind: CSIDriver
 metadata:
   name: {{ .Values.driverName }}
   labels: {{- include "zonal.labels" (list . "driver") | nindent 4 }}
+  annotations:
+    zonal.ebs.csi/namespace: {{ .Release.Namespace | quote }}
 spec:
   attachRequired: true
   podInfoOnMount: false

@@ -121,8 +121,12 @@ fn bytes(text: &str) -> anyhow::Result<u64> {
 
 /// Spreadsheets may group the digits by thousands, or write a decimal comma.
 fn number(text: &str) -> Option<f64> {
-    let groups: Vec<_> = text.split([',', '.', ' ', '\u{a0}', '\u{202f}', '\'']).collect();
-    let is_grouped = groups.len() > 2 && groups[1..].iter().all(|group| group.len() == 3);
+    let spaced: Vec<_> = text.split([' ', '\u{a0}', '\u{202f}', '\'']).collect();
+    let is_thousand = |group: &&str| group.split([',', '.']).next().is_some_and(|digits| digits.len() == 3);
+    let text = spaced.iter().skip(1).all(is_thousand).then(|| spaced.concat())?;
+    let groups: Vec<_> = text.split([',', '.']).collect();
+    let has_one_mark = text.contains(',') != text.contains('.');
+    let is_grouped = has_one_mark && groups.len() > 2 && groups[1..].iter().all(|group| group.len() == 3);
     let plain = match groups[..] {
         _ if is_grouped => groups.concat(),
         // 1,024 may be a thousand times more than 1.024.

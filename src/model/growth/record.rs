@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{History, MINUTE, Modifications, Outlook, Sample, Warning};
+use super::{DAY, History, MINUTE, Modifications, Outlook, Sample, Warning};
 use crate::model::{GIB, VolumeId};
 
 const FORMAT: u32 = 1;
@@ -18,6 +18,8 @@ pub(crate) struct Record {
     /// When the sample was taken.
     pub time: i64,
     pub sample: Option<Sample>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_read_only: bool,
     /// The size that the device had when the filesystem last grew.
     pub filesystem_gib: u32,
     pub history: History,
@@ -57,6 +59,12 @@ impl Record {
     /// Whether the steward still seems to measure it.
     pub fn is_current(&self, now: Timestamp) -> bool {
         self.age(now) <= CURRENT_FOR
+    }
+
+    /// Whether its last sample, within a day, showed no room for writes. If it has a ceiling, next to none counts too.
+    pub fn was_left_full(&self, now: Timestamp) -> bool {
+        let lacks_room = |it: Sample| it.is_full() || (self.ceiling_gib.is_some() && it.is_all_but_full());
+        self.sample.is_some_and(lacks_room) && !self.is_read_only && self.age(now) < DAY
     }
 
     pub fn current_warning(&self, now: Timestamp) -> Option<&Warning> {

@@ -107,8 +107,10 @@ impl Facts<'_> {
     fn obstacle(&self, outlook: &Outlook) -> Option<Warning> {
         let (size, id, state) = (self.volume.shape.size_gib, &self.volume.id, fullness(outlook));
         let (sample, resize) = (&outlook.sample, self.candidate.resize.as_ref());
-        // Once it has been modified, a stale read can show a size that is too small.
-        let overstated = self.candidate.recorded_gib.filter(|gib| *gib > size && self.modification.is_none());
+        // After a modification to that size, a stale read can show one that is too small.
+        let reaches = |it: &Modification, gib| it.target.as_ref().is_none_or(|target| target.size_gib >= gib);
+        let overstated = self.candidate.recorded_gib.filter(|gib| *gib > size);
+        let overstated = overstated.filter(|gib| !self.modification.is_some_and(|it| reaches(it, *gib)));
         Some(if self.candidate.is_moving || MoveState::of(self.volume).is_blocked() {
             Cause::Move.with(format!("it is {state}, and cannot grow until its move is finished or aborted"))
         } else if !sample.device_bytes.is_multiple_of(GIB) {

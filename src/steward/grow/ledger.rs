@@ -62,7 +62,7 @@ impl Ledger {
         self.records.retain(|id, _| is_kept(id));
     }
 
-    pub fn add_sample(&mut self, id: &VolumeId, time: i64, sample: Sample) -> &Record {
+    pub fn add_sample(&mut self, id: &VolumeId, time: i64, sample: Sample, is_read_only: bool) -> &Record {
         let record = self.records.entry(id.clone()).or_default();
         let essence = |sample: Sample| {
             (sample.is_full(), sample.is_all_but_full(), sample.device_bytes, sample.total_bytes)
@@ -71,6 +71,7 @@ impl Ledger {
             self.news.insert(hash(id));
         }
         record.add(time, sample);
+        record.is_read_only = is_read_only;
         record
     }
 

@@ -24,10 +24,7 @@ use self::{
 };
 use crate::{
     ec2::Ec2,
-    model::{
-        Result, VolumeId,
-        growth::{Cause, DAY, Record},
-    },
+    model::{Result, VolumeId, growth::Cause},
     orchestrator::growth::{Candidate, Growing, Wish},
     telemetry::{LoopHealth, steward_metrics},
 };
@@ -93,21 +90,23 @@ impl<C: Growing> Grow<C> {
     ) -> Result<Vec<Subject>> {
         let mut candidates = self.cluster.candidates().await?;
         // Of two claims that stand for one volume, the one that is in use counts.
-        candidates.sort_by(|a, b| (&a.volume, a.nodes.is_empty()).cmp(&(&b.volume, b.nodes.is_empty())));
+        candidates.sort_by(|a, b| {
+            (&a.volume, a.known_nodes().is_empty()).cmp(&(&b.volume, b.known_nodes().is_empty()))
+        });
         candidates.dedup_by(|a, b| a.volume == b.volume);
         ledger.keep_only(|id| candidates.binary_search_by(|it| it.volume.cmp(id)).is_ok());
         let seen = self.nodes.measure(&self.cluster, &candidates, &self.ec2, health).await?;
-        // A full disk can end its workload, which must not end the alert too.
-        let was_left_full =
-            |it: &Record| it.sample.is_some_and(|it| it.is_all_but_full()) && it.age(self.ec2.now()) < DAY;
         let subject = |(candidate, seen): (Candidate, Seen)| {
             let watch = watches.remove(&candidate.volume).unwrap_or_default();
             let time_until_full = match seen {
-                Seen::Measured { time, sample, .. } => ledger
-                    .add_sample(&candidate.volume, time, sample)
-                    .outlook()
-                    .and_then(|it| it.time_until_full()),
-                Seen::Detached => ledger.get(&candidate.volume).filter(|it| was_left_full(it)).map(|_| 0.0),
+                Seen::Measured { time, sample, is_read_only, .. } => {
+                    let record = ledger.add_sample(&candidate.volume, time, sample, is_read_only);
+                    record.outlook().filter(|_| !is_read_only).and_then(|it| it.time_until_full())
+                }
+                // A full disk can end its workload, which must not end the alert too.
+                Seen::Detached => {
+                    ledger.get(&candidate.volume).filter(|it| it.was_left_full(self.ec2.now())).map(|_| 0.0)
+                }
                 Seen::Unknown(_) => None,
             };
             Subject { candidate, seen, watch, time_until_full, modification: None, warning: None }

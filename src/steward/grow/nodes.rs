@@ -75,8 +75,10 @@ impl Nodes {
         health: &LoopHealth,
     ) -> Result<Vec<Seen>> {
         let mut by_node = BTreeMap::<&String, Vec<(usize, &VolumeId)>>::new();
-        for (index, Candidate { nodes, volume, .. }) in candidates.iter().enumerate() {
-            nodes.iter().for_each(|node| by_node.entry(node).or_default().push((index, volume)));
+        for (index, candidate) in candidates.iter().enumerate() {
+            for node in candidate.known_nodes() {
+                by_node.entry(node).or_default().push((index, &candidate.volume));
+            }
         }
         let endpoints =
             if by_node.is_empty() { BTreeMap::new() } else { cluster.node_plugins(&self.namespaces).await? };
@@ -94,7 +96,8 @@ impl Nodes {
         };
         let mut answers =
             stream::iter(Vec::from_iter(by_node.into_iter().map(ask))).buffer_unordered(NODES_AT_ONCE);
-        let mut all: Vec<_> = candidates.iter().map(|_| Seen::Detached).collect();
+        let unasked = |it: &Candidate| it.nodes.as_ref().err().cloned().map_or(Seen::Detached, Seen::Unknown);
+        let mut all: Vec<_> = candidates.iter().map(unasked).collect();
         while let Some(answer) = answers.next().await {
             for (index, seen) in answer {
                 if !matches!(all[index], Seen::Measured { .. }) {

@@ -270,6 +270,7 @@ async fn a_pod_that_has_crashed_on_a_full_disk_is_known_by_its_log_which_is_not_
     let record = json!({ "time": jiff::Timestamp::now().as_second(), "sample": sample, "filesystem_gib": 1 });
     let (key, page) = ("zonal.ebs.csi/usage", json!({ "format": 1, "volumes": { volume: record } }));
     let metadata = json!({ "namespace": "default", "labels": { key: DRIVER }, "annotations": { key: page.to_string() } });
+    world.install_driver();
     world.edit("leases", "zonal-ebs-csi-usage-0", json!({ "metadata": metadata }));
     assert!(terminal.run("volumes").await.stdout.contains("50%"));
     assert_eq!(verdict(&terminal, POD).await, full);

@@ -22,6 +22,7 @@ pub(super) struct Scene {
 impl Scene {
     pub async fn new() -> Self {
         let world = World::new();
+        world.install_driver();
         world.edit("storageclasses", "gp3", json!({ "provisioner": DRIVER, "allowVolumeExpansion": true }));
         let scene =
             Self { terminal: Terminal::with_kubernetes(&world).await, plugin: Plugin::start().await, world };

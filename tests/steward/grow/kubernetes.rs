@@ -298,13 +298,14 @@ async fn a_dry_run_changes_nothing_and_finds_a_missing_right() {
 #[tokio::test]
 async fn no_step_is_bought_that_would_not_reach_the_workload() {
     let scene = Scene::new().await;
-    let [small, partition, _] =
+    let [small, partition, overstated] =
         ["small", "partition", "overstated"].map(|name| scene.full_claim(name, json!({ CEILING: "2Ti" })));
     scene.plugin.reports(&small, 10, 10);
     scene.plugin.edit(&small, |it| it["sample"]["device_bytes"] = json!(100_u64 << 30));
     scene.plugin.reports(&partition, 99, 99);
     scene.plugin.edit(&partition, |it| it["sample"]["device_bytes"] = json!((100_u64 << 30) - (1 << 20)));
     scene.edit_claim("overstated", json!({ "status": { "capacity": { "storage": "500Gi" } } }));
+    scene.modified(&overstated, 0, ModificationState::Completed);
     let _steward = scene.steward("");
     assert!(scene.event("small", "GrowthLimited").await.contains("has not reached its filesystem"));
     assert!(scene.event("partition", "NotGrowing").await.contains("on a partition"));
@@ -327,4 +328,17 @@ async fn one_large_file_gives_no_forecast_but_a_volume_that_is_all_but_full_grow
 
     scene.plugin.reports(&id, 99, 100);
     scene.until_requested("data", "150Gi").await;
+}
+
+#[tokio::test]
+async fn the_commands_believe_no_record_from_another_namespace_than_the_stewards() {
+    let scene = Scene::new().await;
+    let id = scene.full_claim("data", json!({}));
+    scene.store(&page_with_history(&id, 70, 2, &[]));
+    let mut forged: Value = serde_json::from_str(&page_with_history(&id, 10, 0, &[])).unwrap();
+    forged["volumes"][&id]["time"] = json!(u32::MAX);
+    let key = "zonal.ebs.csi/usage";
+    let metadata = json!({ "labels": { key: DRIVER }, "annotations": { key: forged.to_string() } });
+    scene.world.edit_in_shop("leases", "zonal-ebs-csi-usage-1", json!({ "metadata": metadata }));
+    assert_eq!(scene.terminal.json("volumes").await.1["volumes"][0]["usage"]["used_bytes"], 70_u64 << 30);
 }

@@ -69,6 +69,9 @@ async fn a_change_that_cannot_be_made_as_asked_is_refused_in_a_dry_run_too() {
         .configure(|model| model.timing.optimize = Delay::Fixed(std::time::Duration::from_hours(1)));
     assert_eq!(scene.terminal.run(&format!("{MODIFY} --size 101GiB")).await.code, 0);
     assert_refused("--size 1TiB", "still optimizing").await;
+    let refusal = scene.terminal.run(&format!("{MODIFY} --size 1TiB")).await.stderr;
+    let advised = scene.terminal.run(refusal.rsplit_once("run: zonal-csi ").unwrap().1.trim()).await.stdout;
+    assert!(advised.contains("aws ec2 describe-volumes-modifications"), "{advised}");
     assert_eq!(scene.size(&id), 101);
 }
 

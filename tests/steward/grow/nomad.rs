@@ -208,3 +208,75 @@ async fn the_records_are_split_to_fit_and_are_not_replaced_while_they_cannot_be_
     scene.plugin.scanned().await;
     assert!(scene.pages() == pages);
 }
+
+#[tokio::test]
+async fn a_damaged_record_of_a_move_holds_up_no_other_volume_and_hides_no_other_move() {
+    let scene = Scene::new().await;
+    let [id, moving] = ["db", "moving"].map(|name| scene.full_volume(name, volume_of(100)));
+    scene.set("shop", json!({ "grow_up_to": "2TiB" }));
+    scene.begin_move("moving");
+    scene.nomad.lock().put_variable("other", "zonal-csi/moves/damaged", json!({ "stage": "copying" }));
+    let _steward = scene.steward();
+    scene.until_grown(&id, 150).await;
+    scene.plugin.scanned().await;
+    assert_eq!(scene.size(&moving), 100);
+}
+
+#[tokio::test]
+async fn a_step_is_dropped_if_a_move_blocks_the_volume_after_the_step_was_planned() {
+    let scene = Scene::new().await;
+    let id = scene.full_volume("db", volume_of(100));
+    scene.set("shop/db", json!({ "grow_up_to": "2TiB" }));
+    let region = scene.world.region.clone();
+    let block = move |_: &mut _| {
+        let tag = ("zonal.ebs.csi/moving".to_owned(), "us-east-1b".to_owned());
+        region.edit_volume(&id, |it| it.tags.extend([tag])).unwrap();
+    };
+    scene.nomad.lock().interruption = Some(("GET var/zonal-csi/moves/", Box::new(block)));
+    scene.steward().until(|it| has_series(it, &["growth_limited", "cause=\"move\""])).await;
+    assert_eq!(scene.world.region.calls().count("ModifyVolume"), 0);
+}
+
+#[tokio::test]
+async fn a_volume_that_has_a_ceiling_and_cannot_be_measured_gets_a_warning() {
+    let scene = Scene::new().await;
+    let [unread, ..] = ["unread", "raw", "inheriting"].map(|name| scene.full_volume(name, volume_of(100)));
+    scene.nomad.lock().volumes[1..].iter_mut().for_each(|it| it["AttachmentMode"] = json!("block-device"));
+    scene.nomad.lock().forbidden = Some("GET volume/csi/unread");
+    scene.set("shop", json!({ "grow_up_to": "2TiB" }));
+    scene.set("shop/raw", json!({ "grow_up_to": "2TiB" }));
+    let steward = scene.steward();
+    let series = steward.until(|it| has_series(it, &["growth_limited", "unread", "no-usage"])).await;
+    assert!(has_series(&series, &["growth_limited", "\"raw\"", "settings"]), "{series:#?}");
+    assert!(!has_series(&series, &["growth_limited", "inheriting"]), "{series:#?}");
+    scene.nomad.lock().forbidden = None;
+    scene.until_grown(&unread, 150).await;
+}
+
+#[tokio::test]
+async fn a_volume_that_no_write_has_failed_on_is_not_reported_as_full() {
+    let scene = Scene::new().await;
+    let [dataset, tight, _] =
+        ["dataset", "tight", "full"].map(|name| scene.full_volume(name, volume_of(100)));
+    scene.plugin.edit(&dataset, |it| it["is_read_only"] = json!(true));
+    scene.plugin.reports(&tight, 99, 100);
+    let steward = scene.steward();
+    for is_mounted in [true, false] {
+        let series = steward.until(|it| has_series(it, &["volume_used_bytes"]) == is_mounted).await;
+        let full: Vec<_> = series.iter().filter(|it| it.starts_with("volume_full_in")).collect();
+        assert!(matches!(full[..], [one] if one.contains("claim=\"full\"")), "{full:#?}");
+        scene.nomad.lock().volumes.iter_mut().for_each(|it| {
+            (it["CurrentWriters"], it["ModifyIndex"]) = (json!(0), json!(99));
+        });
+    }
+}
+
+#[tokio::test]
+async fn a_dry_run_checks_the_step_and_takes_none() {
+    let scene = Scene::new().await;
+    let id = scene.full_volume("db", volume_of(100));
+    scene.set("shop/db", json!({ "grow_up_to": "2TiB", "grow_dry_run": "true" }));
+    let _steward = scene.steward();
+    scene.plugin.scanned().await;
+    assert_eq!((scene.world.region.calls().count("ModifyVolume"), scene.size(&id)), (1, 100));
+}

@@ -70,6 +70,9 @@ fn an_export_gives_the_same_steps_as_a_clean_file() {
         file("Disk usage, over time\n\ntime;used_bytes\n", |time, used| {
             format!("{} UTC;{}.000.000.000,00\n", at(time).strftime("%F %-H:%M"), gb(used))
         }),
+        file("time,used_bytes\n", |time, used| format!("{time},\"{},000,000,000.000\"\n", gb(used))),
+        file("time;used_bytes\n", |time, used| format!("{time};{}.000,000 MB\n", gb(used))),
+        file("time;used_bytes\n", |time, used| format!("{time};{} 000 000 000,000\n", gb(used))),
         reversed,
     ] {
         assert_eq!(steps(&text), expected, "{:?}", &text[..100]);

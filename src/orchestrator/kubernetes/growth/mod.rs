@@ -94,7 +94,7 @@ impl Growing for ClaimFinder {
                 version: claim.resource_version(),
                 claim: Claim { namespace: claim.namespace()?, name: claim.name_any(), uid: claim.uid() },
                 volume,
-                nodes,
+                nodes: Ok(nodes),
                 wish,
                 is_moving,
             })

@@ -2,9 +2,9 @@
 //!
 //! The right to write ConfigMaps there would reach much further, since that namespace is usually kube-system.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::{coordination::v1::Lease, storage::v1::CSIDriver};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams},
@@ -20,6 +20,8 @@ use crate::{
 
 /// The label, whose value is the driver's name, and the annotation that holds the page.
 const USAGE: &str = "zonal.ebs.csi/usage";
+/// The chart gives its CSIDriver this annotation.
+const NAMESPACE: &str = "zonal.ebs.csi/namespace";
 
 pub(super) async fn load(client: &Client, namespace: &str, driver: &str) -> Result<BTreeMap<usize, String>> {
     let pages = labelled(Api::namespaced(client.clone(), namespace), &format!("{USAGE}={driver}")).await?;
@@ -28,11 +30,21 @@ pub(super) async fn load(client: &Client, namespace: &str, driver: &str) -> Resu
 
 /// Returns the records of every steward, or in a controller's pod those of its own.
 pub(crate) async fn usage_records(client: &Client) -> Result<Records> {
-    let leases = match std::env::var("POD_NAMESPACE") {
-        Ok(own) => Api::namespaced(client.clone(), &own),
-        Err(_) => Api::all(client.clone()),
+    let namespaces = match std::env::var("POD_NAMESPACE") {
+        Ok(own) => vec![own],
+        Err(_) => steward_namespaces(client).await?,
     };
-    Ok(read_pages(labelled(leases, USAGE).await?.into_iter().map(|(_, text)| text)))
+    let mut pages = Vec::new();
+    for namespace in BTreeSet::from_iter(namespaces) {
+        pages.extend(labelled(Api::namespaced(client.clone(), &namespace), USAGE).await?);
+    }
+    Ok(read_pages(pages.into_iter().map(|(_, text)| text)))
+}
+
+/// Any tenant can write such a Lease, but only an administrator can write a CSIDriver.
+async fn steward_namespaces(client: &Client) -> Result<Vec<String>> {
+    let namespace = |mut driver: CSIDriver| driver.annotations_mut().remove(NAMESPACE);
+    list("list CSIDrivers", Api::all(client.clone()), ListParams::default(), namespace).await
 }
 
 async fn labelled(leases: Api<Lease>, selector: &str) -> Result<Vec<(usize, String)>> {

@@ -4,8 +4,11 @@ use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClas
 use kube::ResourceExt;
 
 use crate::{
-    model::{Map, growth::Policy, quoted, shell_word},
-    orchestrator::{growth::Wish, kubernetes::quantity},
+    model::{Map, growth::Policy, quoted},
+    orchestrator::{
+        growth::{Wish, allow_expansion},
+        kubernetes::quantity,
+    },
 };
 
 const CEILING: &str = "zonal.ebs.csi/grow-up-to";
@@ -41,8 +44,8 @@ pub(super) fn of(claim: &PersistentVolumeClaim, class: Option<&StorageClass>) ->
                 .to_owned(),
         ),
         (_, _, Some(class)) if class.allow_volume_expansion != Some(true) => Wish::Mistaken(format!(
-            r#"its StorageClass does not allow expansion; run: kubectl patch storageclass {} -p '{{"allowVolumeExpansion":true}}'"#,
-            shell_word(&class.name_any())
+            "its StorageClass does not allow expansion; run: {}",
+            allow_expansion(&class.name_any())
         )),
         _ => wish,
     }

@@ -34,7 +34,7 @@ use crate::{
     },
     orchestrator::{
         claims::Claim,
-        growth::{Candidate, Growing, Resizer, Wish},
+        growth::{Candidate, Growing, Resizer},
     },
 };
 
@@ -72,8 +72,8 @@ struct Allocated {
 }
 
 impl NomadCluster {
-    /// Returns the clients that claim each of these volumes.
-    async fn claiming_clients(&self, volumes: &[Listed]) -> Result<Vec<Vec<String>>> {
+    /// Returns the clients that claim each of these volumes, or why it could not be read.
+    async fn claiming_clients(&self, volumes: &[Listed]) -> Result<Vec<Result<Vec<String>, String>>> {
         let key = |volume: &Listed| (volume.namespace.clone(), volume.id.clone(), volume.modify_index);
         let known = &self.growth.clients;
         let read = async |volume: &Listed| {
@@ -85,21 +85,26 @@ impl NomadCluster {
             }
             Result::<_>::Ok(())
         };
+        let mut failures = Vec::with_capacity(volumes.len());
         for some in volumes.chunks(READS_AT_ONCE) {
-            let errors =
-                Vec::from_iter(join_all(some.iter().map(read)).await.into_iter().filter_map(Result::err));
+            let outcomes = join_all(some.iter().map(read)).await;
             // One volume that cannot be read must not keep the others from growing.
-            match errors.first() {
-                Some(error) if errors.len() == READS_AT_ONCE => return Err(error.clone()),
-                _ => errors
-                    .iter()
-                    .for_each(|error| tracing::warn!(%error, "cannot tell which client has a volume")),
+            if let Some(Err(error)) = outcomes.get(READS_AT_ONCE - 1)
+                && outcomes.iter().all(Result::is_err)
+            {
+                return Err(error.clone());
             }
+            failures.extend(outcomes.into_iter().map(|outcome| outcome.err().map(|error| error.message)));
         }
         let mut known = known.lock();
         let mut earlier = take(&mut *known);
         known.extend(volumes.iter().filter_map(|volume| earlier.remove_entry(&key(volume))));
-        Ok(volumes.iter().map(|volume| known.get(&key(volume)).cloned().unwrap_or_default()).collect())
+        let clients = |volume| known.get(&key(volume)).cloned().unwrap_or_default();
+        Ok(volumes
+            .iter()
+            .zip(failures)
+            .map(|(volume, why)| why.map_or_else(|| Ok(clients(volume)), Err))
+            .collect())
     }
 
     fn pages(&self) -> String {
@@ -116,15 +121,17 @@ impl Growing for NomadCluster {
         volumes.retain(|volume| volume.provider == self.driver);
         *self.growth.plugin_ids.lock() = volumes.iter().map(|volume| volume.plugin_id.clone()).collect();
         let clients = self.claiming_clients(&volumes).await?;
-        let moving = self.nomad.moving_volumes(&self.driver).await?;
+        // One damaged record must not stop all growth, and each step looks for its own volume's record again.
+        let moving = self.nomad.moving_volumes(&self.driver).await;
+        let moving =
+            moving.inspect_err(|error| tracing::warn!(%error, "cannot list the moves")).unwrap_or_default();
         let mut settings = self.growth.settings.lock().await;
         settings.refresh(&self.nomad).await?;
         settings.report_unused(&volumes);
-        let candidate = |(volume, nodes): (Listed, Vec<String>)| {
+        let candidate = |(volume, nodes): (Listed, _)| {
             let id = volume.external_id.parse().ok()?;
-            let is_block = volume.attachment_mode == "block-device";
             Some(Candidate {
-                wish: if is_block { Wish::None } else { settings.wish(&volume) },
+                wish: settings.wish(&volume),
                 is_moving: moving.iter().any(|source| source.volume == id),
                 claim: Claim { namespace: volume.namespace, name: volume.id, uid: None },
                 volume: id,

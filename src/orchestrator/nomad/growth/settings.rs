@@ -69,7 +69,17 @@ impl Settings {
             }
         }
         let setting = |key| (key, variables.iter().find_map(|it| it.items.get(key)).map(String::as_str));
-        Policy::parse(setting(CEILING), setting(DRY_RUN)).into()
+        let wish = Wish::from(Policy::parse(setting(CEILING), setting(DRY_RUN)));
+        if volume.attachment_mode != "block-device" || wish == Wish::None {
+            return wish;
+        }
+        // A namespace's ceiling is meant for its filesystems.
+        let own = variables.iter().find(|it| it.items.contains_key(CEILING) && target(it).1.is_some());
+        own.map_or(Wish::None, |Variable { path, .. }| {
+            Wish::Mistaken(format!(
+                "a raw block volume has no usage to measure; remove {CEILING} from {path}"
+            ))
+        })
     }
 
     /// Returns the variables that apply to a volume, with the most specific first.
