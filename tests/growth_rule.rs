@@ -73,6 +73,11 @@ fn trace(size_gib: u32, used: impl Fn(u32) -> f64) -> Trace {
     Trace { name: "", size_gib, demand: (0..3 * 24 * 60).map(used).collect() }
 }
 
+/// How far a load that begins at `start` and takes `minutes` has come, from 0 to 1.
+fn progress(minute: u32, start: u32, minutes: u32) -> f64 {
+    f64::from(minute.clamp(start, start + minutes) - start) / f64::from(minutes)
+}
+
 fn sizes(trace: &Trace) -> Vec<f64> {
     replay::steps(binary(), trace, Limit::FourPerDay).unwrap().into_values().collect()
 }
@@ -135,8 +140,7 @@ fn a_spill_buys_no_more_because_a_routine_step_came_before_it() {
 #[test]
 fn room_is_made_for_an_import_that_comes_every_hour_and_is_over_in_two_minutes() {
     for (used, gib) in [(42.0, 15.0), (44.0, 15.0), (26.0, 25.0), (40.0, 25.0)] {
-        let imports =
-            |minute: u32| f64::from(minute / 60) + f64::from((minute % 60).clamp(20, 22) - 20) / 2.0;
+        let imports = |minute: u32| f64::from(minute / 60) + progress(minute % 60, 20, 2);
         let hourly = trace(100, |minute| used + gib * imports(minute));
         assert_eq!(
             replay::score(binary(), &hourly, Limit::FourPerDay).unwrap().full_minutes,
@@ -144,4 +148,19 @@ fn room_is_made_for_an_import_that_comes_every_hour_and_is_over_in_two_minutes()
             "{used}, {gib}"
         );
     }
+}
+
+#[test]
+fn the_days_last_step_lasts_until_the_next_even_if_the_surge_is_young() {
+    let small = |minute| 18.5 + 4.0 * progress(minute, 100, 1) + 22.5 * progress(minute, 200, 1);
+    let ingest = trace(20, |minute| small(minute) + 1800.0 * progress(minute, 300, 900));
+    assert_eq!(replay::score(binary(), &ingest, Limit::FourPerDay).unwrap().full_minutes, 0);
+}
+
+#[test]
+fn a_first_load_that_pauses_is_not_taken_for_imports_that_recur() {
+    let restore = trace(500, |minute| 180.0 * (progress(minute, 0, 40) + progress(minute, 50, 40)));
+    assert_eq!(sizes(&restore), [0.0; 0]);
+    let files = sizes(&trace(100, |minute| 5.0 + 35.0 * (progress(minute, 30, 1) + progress(minute, 70, 1))));
+    assert!(files.iter().all(|size| *size <= 200.0), "{files:?}");
 }

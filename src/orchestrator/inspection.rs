@@ -218,8 +218,8 @@ impl ClaimFacts {
             record.is_current(Timestamp::now())
                 || (self.holds.is_empty() && record.sample.is_some_and(|it| it.is_all_but_full()))
         };
-        self.space =
-            self.record.as_ref().filter(still_holds).and_then(|record| record.sample).map(Space::from);
+        let writable = self.record.as_ref().filter(|record| !record.is_read_only);
+        self.space = writable.filter(still_holds).and_then(|record| record.sample).map(Space::from);
     }
 
     pub(crate) fn is_full(&self) -> bool {

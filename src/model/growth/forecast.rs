@@ -10,6 +10,8 @@ use super::{DAY, HOUR, History, MINUTE, Resource, Sample};
 const SHORTEST_WINDOW: f64 = 3.0 * MINUTE;
 /// Noise is measured over this much of the history.
 const NOISY_AGES: f64 = 2.0 * HOUR;
+/// A new volume's first load is expected to lie within this much of its history.
+const FIRST_HOURS: f64 = 6.0 * HOUR;
 /// A trend is expected to go on for this many times its window, and for at least [`LEAST_TRUST`].
 const TRUST: f64 = 3.0;
 const LEAST_TRUST: f64 = 75.0 * MINUTE;
@@ -27,6 +29,13 @@ pub(super) struct Trend {
     pub recurring_rate: f64,
     /// The rate's own growth each second, as an exponent.
     acceleration: f64,
+}
+
+/// What lies between two points of a history.
+struct Piece {
+    rise: f64,
+    span: f64,
+    is_busy: bool,
 }
 
 pub(super) struct Forecast {
@@ -126,21 +135,22 @@ impl Forecast {
 
     /// Returns the size of the imports that keep adding to the data, or 0 unless there have been two.
     pub fn recurring_import(&self) -> f64 {
-        // In so short a history, two jumps are more likely parts of one import.
-        if self.span() < HOUR {
-            return 0.0;
-        }
-        let mean_rate = (self.used_at(0.0) - self.used_at(self.span())) / self.span();
+        let mean_rate = (self.used_at(0.0) - self.used_at(self.span())) / self.span().max(1.0);
         let noise = self.noise();
         let piece = |ends: &[(f64, f64)]| {
             let (rise, span) = (ends[0].1 - ends[1].1, ends[1].0 - ends[0].0);
             // Over the shortest spans, noise would look like a pause.
             let doubt = if ends[0].0 < NOISY_AGES { 2.0 * noise } else { 0.0 };
-            (rise, rise + doubt > mean_rate * span / 3.0)
+            Piece { rise, span, is_busy: rise + doubt > mean_rate * span / 3.0 }
         };
         let pieces: Vec<_> = self.curve.windows(2).map(piece).collect();
-        let runs = pieces.chunk_by(|(_, is_busy), (_, was_busy)| *is_busy && *was_busy);
-        let imports = runs.map(|run| run.iter().map(|(rise, _)| rise).sum());
+        let busy_for: f64 = pieces.iter().filter(|it| it.is_busy).map(|it| it.span).sum();
+        // Early in a history, rises with little time between them are more likely parts of one load.
+        if self.span() < HOUR || (self.span() < FIRST_HOURS && busy_for > self.span() / 3.0) {
+            return 0.0;
+        }
+        let runs = pieces.chunk_by(|a, b| a.is_busy && b.is_busy);
+        let imports = runs.map(|run| run.iter().map(|it| it.rise).sum());
         // What is freed again needs no more room next time.
         let (_, freed) =
             self.curve.iter().fold((f64::INFINITY, 0.0_f64), |(lowest_later, freed), (_, used)| {

@@ -74,7 +74,8 @@ impl Record {
 
     /// Returns `None` if it is not filling, or the record is not current.
     pub fn time_until_full(&self, now: Timestamp) -> Option<f64> {
-        let time = self.outlook().filter(|_| self.is_current(now))?.time_until_full()?;
+        let time =
+            self.outlook().filter(|_| self.is_current(now) && !self.is_read_only)?.time_until_full()?;
         Some((time - self.age(now)).max(0.0))
     }
 

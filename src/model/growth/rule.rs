@@ -62,10 +62,15 @@ pub(crate) fn next_step(outlook: &Outlook, past: &Modifications, now: i64, inter
         return None;
     }
     let size = outlook.sample.device_gib();
+    let is_days_last = locked_for > optimizing;
     let step_for = |forecast: &Forecast| {
-        let has_fallen_short = is_too_soon && forecast.is_exhausted;
-        let unproven_share =
-            (UNPROVEN_GIB / f64::from(size)).max(1.0) * if has_fallen_short { UNPROVEN_AGAIN } else { 1.0 };
+        let trust = match (is_days_last, is_too_soon && forecast.is_exhausted) {
+            // Too small a step would leave the filesystem full until tomorrow.
+            (true, _) => f64::INFINITY,
+            (false, true) => UNPROVEN_AGAIN,
+            (false, false) => 1.0,
+        };
+        let unproven_share = trust * (UNPROVEN_GIB / f64::from(size)).max(1.0);
         let (rise, rate) = forecast.greatest_rise(locked_for, interval, is_urgent.then_some(unproven_share));
         let refilled = forecast.used / (1.0 - REFILL * RESERVE);
         let mut needed = refilled.max(forecast.used + rise.max(REFILL * forecast.recurring_import()));
@@ -126,9 +131,12 @@ impl Forecast {
         };
         let believed = self.trends.iter().filter(|trend| urgency.is_some() || trend.window >= ESTABLISHED);
         // Imports that recur are no trend, but they add up over a window that is long enough, or over all of a shorter
-        // history that has two of them.
+        // history that has two of them. That is less certain, so it may add no more than the capacity.
         let enough = if self.recurring_import() > 0.0 { wanted.min(self.span()) } else { wanted };
-        let recurring = |trend: &Trend| (MARGIN * trend.recurring_rate * wanted, trend.recurring_rate);
+        let recurring = |trend: &Trend| {
+            let most = if trend.window < wanted { self.capacity } else { f64::INFINITY };
+            (most.min(MARGIN * trend.recurring_rate * wanted), trend.recurring_rate)
+        };
         let long = self.trends.iter().filter(|trend| trend.window >= enough);
         let rises = believed.map(kept_up).chain(long.map(recurring));
         rises.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()

@@ -265,6 +265,11 @@ async fn a_volume_that_no_write_has_failed_on_is_not_reported_as_full() {
         let series = steward.until(|it| has_series(it, &["volume_used_bytes"]) == is_mounted).await;
         let full: Vec<_> = series.iter().filter(|it| it.starts_with("volume_full_in")).collect();
         assert!(matches!(full[..], [one] if one.contains("claim=\"full\"")), "{full:#?}");
+        until("the records are stored", || scene.pages().concat().contains("is_read_only")).await;
+        assert_eq!(scene.terminal.run("explain --nomad-volume shop/dataset").await.code, 0);
+        let listing = scene.terminal.json("volumes").await.1;
+        let full = listing["volumes"].as_array().unwrap().iter().filter(|it| it["usage"]["is_full"] == true);
+        assert_eq!(Vec::from_iter(full.map(|it| &it["claim"])), ["shop/full"]);
         scene.nomad.lock().volumes.iter_mut().for_each(|it| {
             (it["CurrentWriters"], it["ModifyIndex"]) = (json!(0), json!(99));
         });
