@@ -140,11 +140,9 @@ fn cells(Row { entry, other_claims, health, usage }: &Row) -> [String; 8] {
     let health = health
         .as_ref()
         .map(|status| if status == "impaired" { status.clone() } else { format!("status {status}") });
-    let note = listed(
-        [Some(note).filter(|note| !note.is_empty()), health, shared, usage.as_ref().and_then(growth)]
-            .into_iter()
-            .flatten(),
-    );
+    let growth = usage.as_ref().and_then(|usage| growth(usage, entry.size_gib));
+    let note =
+        listed([Some(note).filter(|note| !note.is_empty()), health, shared, growth].into_iter().flatten());
     let holders =
         if entry.holders.is_empty() { "-".to_owned() } else { listed(entry.holders.iter().map(holder)) };
     let claim = entry.claim.clone().unwrap_or_else(|| "-".to_owned());
@@ -171,11 +169,14 @@ fn filling(usage: &Filling) -> [String; 2] {
     [format!("{} {:>3}%", size::shown(usage.used_bytes), usage.used_percent), full]
 }
 
-fn growth(usage: &Filling) -> Option<String> {
+fn growth(usage: &Filling, size_gib: u32) -> Option<String> {
     let age = (!usage.is_current).then(|| format!("last measured {}", usage.measured_at.strftime("%F %RZ")));
     let growth = match &usage.growth_warning {
         Some(warning) => Some(format!("growth hindered ({})", warning.cause.word())),
-        None => usage.grows_up_to_gib.map(|gib| format!("grows up to {gib} GiB")),
+        None => usage.grows_up_to_gib.map(|gib| match size_gib < gib {
+            true => format!("grows up to {gib} GiB"),
+            false => format!("has reached its ceiling of {gib} GiB"),
+        }),
     };
     Some(listed(growth.into_iter().chain(age))).filter(|note| !note.is_empty())
 }

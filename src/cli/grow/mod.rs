@@ -109,6 +109,12 @@ fn summary(rows: &[Demand], outcome: &Replay, settings: &Settings) -> String {
     let limit = if last == settings.limit_gib { ", which is the limit" } else { "" };
     let fullness = if full > 0.0 {
         format!("have been full for {}", roughly(full))
+    } else if rows
+        .last()
+        .zip(outcome.sizes_gib.last())
+        .is_some_and(|(row, gib)| row.bytes > capacity::bytes(*gib))
+    {
+        "have been full at the last row".to_owned()
     } else {
         "never have been full".to_owned()
     };

@@ -7,7 +7,7 @@ use crate::{
     diagnosis::{Finding, advice},
     model::{
         GIB, ModificationState, Volume,
-        growth::{DAY, Record, Warning},
+        growth::{DAY, MINUTE, Record, Warning, next_step},
         quoted,
         size::roughly,
     },
@@ -51,7 +51,7 @@ impl Case<'_> {
                 waiting(format!(
                     "It is to grow to {wanted} GiB, but EC2's last change to it failed: {cause}."
                 ))
-                .fix("The resize is retried. Follow it:", watch)
+                .fix("The resize is retried. See each answer:", advice::describe(&usage.claim))
             }
             _ => waiting(format!("It is to grow to {wanted} GiB, and EC2 has not begun.{error}")).fix(
                 "The resize is retried, as EC2 may refuse it only for a time. See each answer:",
@@ -136,7 +136,7 @@ impl Case<'_> {
     }
 }
 
-/// Adds the way to grow a claim's volume by half, unless it is growing already.
+/// Adds the way to grow a claim's volume, unless it is growing already.
 pub(super) fn with_growth(finding: Finding, claim: &ClaimFacts, volume: &Volume) -> Finding {
     if claim.usage.resize.is_some() {
         return finding;
@@ -145,8 +145,7 @@ pub(super) fn with_growth(finding: Finding, claim: &ClaimFacts, volume: &Volume)
     if warning.is_some_and(|it| !it.cause.spares_people()) {
         return finding.fix("Delete files. What keeps the steward from growing it may refuse you too.", None);
     }
-    let size = volume.shape.size_gib;
-    let command = advice::resize(&claim.usage.claim, size.saturating_add(size.div_ceil(2)));
+    let command = advice::resize(&claim.usage.claim, advised_gib(claim, volume));
     let finding = allow_expansion(finding, claim)
         .fix("Delete files, or grow the volume. It cannot shrink again:", command);
     match claim.record.as_ref().filter(|record| record.ceiling_gib.is_none() && warning.is_none()) {
@@ -159,6 +158,15 @@ pub(super) fn with_growth(finding: Finding, claim: &ClaimFacts, volume: &Volume)
         ),
         None => finding,
     }
+}
+
+/// Half as much again, or the step that the steward would take if that is more, because modifications are scarce.
+fn advised_gib(claim: &ClaimFacts, volume: &Volume) -> u32 {
+    let (size, now) = (volume.shape.size_gib, Timestamp::now());
+    let record = claim.record.as_ref().filter(|record| record.is_current(now));
+    let step = record.and_then(|it| next_step(&it.outlook()?, &it.modifications, now.as_second(), MINUTE));
+    let forecast = step.map_or(0, |step| step.size_gib.min(*volume.shape.volume_type.sizes_gib().end()));
+    size.saturating_add(size.div_ceil(2)).max(forecast)
 }
 
 fn allow_expansion(finding: Finding, claim: &ClaimFacts) -> Finding {

@@ -116,7 +116,10 @@ impl Facts<'_> {
         } else if !sample.device_bytes.is_multiple_of(GIB) {
             Cause::Settings.with("its filesystem is on a partition, which the driver does not grow")
         } else if let Some(error) = resize.and_then(|resize| resize.error.as_ref()) {
-            Cause::Refused.with(format!("it is {state}, and its resize keeps being tried: {error}"))
+            // The resizer leaves the last final error on the claim, and reports a passing one only in an Event.
+            Cause::Refused.with(format!(
+                "it is {state}, and its resize keeps being tried (the resizer's Events have the latest answer) after this: {error}"
+            ))
         } else if let Some(gib) = overstated.filter(|_| resize.is_none()) {
             Cause::Settings.with(format!(
                 "Kubernetes has it down as {gib} GiB, and so would not grow its {size} GiB; ask for more than {gib}Gi once"

@@ -217,6 +217,10 @@ async fn a_resize_says_what_it_waits_for() {
     begin_optimizing(&world, &volume);
     assert_says("waits for an earlier change, which is still optimizing.").await;
 
+    world.region.edit_volume(&volume, |it| it.modifications[0].state = ModificationState::Failed).unwrap();
+    assert_says("EC2's last change to it failed").await;
+    assert_eq!(verdict(&terminal, CLAIM).await.2, ["kubectl describe pvc -n shop data"]);
+
     world.region.edit_volume(&volume, |it| it.settings.size_gib = 5).unwrap();
     assert_says("It has grown to 5 GiB, but its filesystem has not.").await;
 }

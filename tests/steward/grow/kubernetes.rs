@@ -48,7 +48,8 @@ async fn only_a_claim_that_has_opted_in_grows_and_no_further_than_its_limits() {
     let failure =
         json!({ "type": "ControllerResizeError", "status": "True", "message": "UnauthorizedOperation" });
     scene.edit_claim("own", json!({ "status": { "conditions": [failure] } }));
-    assert!(scene.event("own", "GrowthFailed").await.contains("UnauthorizedOperation"));
+    let event = scene.event("own", "GrowthFailed").await;
+    assert!(event.contains("UnauthorizedOperation") && event.contains("Events have the latest"), "{event}");
     let series = steward.until(|it| has_series(it, &["growth_limited", "largest", "volume-type"])).await;
     assert!(has_series(&series, &["full_in_seconds", "silent", "grows=\"false\"} 0"]), "{series:#?}");
 }
@@ -251,6 +252,29 @@ async fn a_ceiling_is_announced_before_it_is_reached_and_the_commands_show_the_f
     scene.plugin.scanned().await;
     let said = scene.terminal.run("explain --pvc shop/data").await.stdout;
     assert!(said.contains("will be full in 15 hours") && said.contains("It has no ceiling"), "{said}");
+}
+
+#[tokio::test]
+async fn explain_advises_a_step_that_lasts_until_ebs_allows_the_next() {
+    let scene = Scene::new().await;
+    let attached = volume_of(100).attached_to(&scene.world.node("n1", A), "/dev/xvdaa");
+    let id = scene.full_claim_on("data", attached, json!({}));
+    scene.plugin.reports(&id, 98, 100);
+    scene.store(&page_with_history(&id, 98, 4, &[9, 8, 7]));
+    let said = scene.terminal.run("explain --pvc shop/data").await.stdout;
+    let advised = said.split_once(r#""storage":""#).and_then(|(_, rest)| rest.split_once("Gi"));
+    assert!(advised.is_some_and(|(gib, _)| gib.parse::<u32>().unwrap() > 98 + 4 * 15), "{said}");
+}
+
+#[tokio::test]
+async fn a_volume_that_is_larger_than_its_ceiling_is_not_listed_as_growing() {
+    let scene = Scene::new().await;
+    let id = scene.full_claim("data", json!({ CEILING: "50Gi" }));
+    scene.plugin.reports(&id, 10, 100);
+    let _steward = scene.steward("");
+    scene.plugin.scanned().await;
+    let listing = scene.terminal.run("volumes").await.stdout;
+    assert!(listing.contains("has reached its ceiling of 50 GiB"), "{listing}");
 }
 
 #[tokio::test]

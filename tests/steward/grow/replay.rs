@@ -118,3 +118,10 @@ fn the_text_draws_the_history_and_says_when_the_limit_left_the_volume_full() {
     assert!(tight.contains("which is the limit. It would have been full for 10 hours"), "{tight}");
     assert!(tight.matches('▒').count() > 20, "{tight}");
 }
+
+#[test]
+fn a_volume_that_overflows_in_the_last_row_counts_as_full() {
+    let file = format!("time,used_bytes\n{START},10GiB\n{},150GiB\n", START + 86_400);
+    let text = String::from_utf8(replay(file, FLAGS).stdout).unwrap().replace('\n', " ");
+    assert!(text.contains("It would have been full at the last row"), "{text}");
+}
