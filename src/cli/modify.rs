@@ -76,6 +76,9 @@ pub struct ModifyArgs {
 
 pub async fn run(args: ModifyArgs) -> anyhow::Result<ExitCode> {
     let (nomad, NomadVolume { namespace, id }) = (Nomad::from_env()?, &args.nomad_volume);
+    if let Some((own, other)) = namespace.as_ref().zip(args.namespace.as_ref()) {
+        ensure!(own == other, "the volume is given two namespaces, {own} and {other}; leave out --namespace");
+    }
     let namespace = namespace.clone().or(args.namespace.clone()).unwrap_or_else(|| nomad.namespace());
     let name = format!("{namespace}/{id}");
     let volume = nomad.volume_at_rest(&namespace, id).await?;

@@ -2,7 +2,7 @@
 
 pub(crate) use crate::orchestrator::growth::allow_expansion;
 use crate::{
-    model::{InstanceId, VolumeId, shell_word},
+    model::{InstanceId, VolumeId, quoted, shell_word},
     orchestrator::{
         inspection::{ClaimFacts, IdleController, Owner},
         nomad::{STEWARD_JOB, STEWARD_NAMESPACE},
@@ -82,9 +82,14 @@ pub fn opting_in(claim: &ClaimName) -> String {
         ClaimName::Kubernetes { .. } => {
             "annotate its claim with a size as zonal.ebs.csi/grow-up-to".to_owned()
         }
-        ClaimName::Nomad { namespace, .. } => format!(
-            "put a size as grow_up_to in a variable under zonal-csi/volumes/{namespace}, in the namespace {STEWARD_NAMESPACE}"
-        ),
+        ClaimName::Nomad { namespace, id } => {
+            // A variable's path cannot hold every id.
+            let name = id.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_~".contains(c), "-");
+            let items = if name == *id { String::new() } else { format!(", and {} as id,", quoted(id)) };
+            format!(
+                "put a size as grow_up_to{items} in the variable zonal-csi/volumes/{namespace}/{name} of the namespace {STEWARD_NAMESPACE}"
+            )
+        }
     }
 }
 

@@ -52,6 +52,8 @@ pub struct GrowArgs {
 
 /// No volume type can be larger.
 const LARGEST_GIB: u32 = 64 * 1024;
+/// A history that stays below this is probably in another unit.
+const LEAST_USED: u64 = 1 << 20;
 
 pub fn run(args: &GrowArgs) -> anyhow::Result<ExitCode> {
     let GrowArgs { size, limit, .. } = *args;
@@ -77,6 +79,9 @@ fn print(page: &mut Page, rows: &[Demand], outcome: &Replay, settings: &Settings
         page.line("");
     }
     page.paragraph(String::new(), "", &summary(rows, outcome, settings));
+    if rows.iter().all(|row| row.bytes < LEAST_USED) {
+        page.line("No row has even 1 MiB in use. A number without a unit counts as bytes.");
+    }
 }
 
 fn row(Request { time, size_gib, step, sample }: &Request) -> String {

@@ -126,6 +126,9 @@ impl Case<'_> {
     /// A dry run or another autoscaler is worth a word only if the volume `needs_room`.
     pub(super) fn growth_warning(&self, needs_room: bool) -> Option<Finding> {
         let Warning { cause, message } = self.claim?.record.as_ref()?.current_warning(self.now)?;
+        // Its reader has just run that command.
+        let message =
+            message.strip_suffix(&format!("; run: zonal-csi explain {}", self.volume.id)).unwrap_or(message);
         (needs_room || !cause.is_chosen()).then(|| {
             Finding::warning("growth-hindered", format!("The steward says of its growth: {message}"))
         })
@@ -141,11 +144,16 @@ pub(super) fn with_growth(finding: Finding, claim: &ClaimFacts, volume: &Volume)
     if claim.usage.resize.is_some() {
         return finding;
     }
-    let warning = claim.record.as_ref().and_then(|record| record.current_warning(Timestamp::now()));
+    let now = Timestamp::now();
+    let warning = claim.record.as_ref().and_then(|record| record.current_warning(now));
     if warning.is_some_and(|it| !it.cause.spares_people()) {
         return finding.fix("Delete files. What keeps the steward from growing it may refuse you too.", None);
     }
-    let command = advice::resize(&claim.usage.claim, advised_gib(claim, volume));
+    let (size, record) = (volume.shape.size_gib, claim.record.as_ref().filter(|it| it.is_current(now)));
+    if record.is_some_and(|it| it.filesystem_gib < size) {
+        return finding.fix(format!("It has {size} GiB, and its filesystem has yet to grow to that."), None);
+    }
+    let command = advice::resize(&claim.usage.claim, advised_gib(volume, record, now));
     let finding = allow_expansion(finding, claim)
         .fix("Delete files, or grow the volume. It cannot shrink again:", command);
     match claim.record.as_ref().filter(|record| record.ceiling_gib.is_none() && warning.is_none()) {
@@ -161,9 +169,8 @@ pub(super) fn with_growth(finding: Finding, claim: &ClaimFacts, volume: &Volume)
 }
 
 /// Half as much again, or the step that the steward would take if that is more, because modifications are scarce.
-fn advised_gib(claim: &ClaimFacts, volume: &Volume) -> u32 {
-    let (size, now) = (volume.shape.size_gib, Timestamp::now());
-    let record = claim.record.as_ref().filter(|record| record.is_current(now));
+fn advised_gib(volume: &Volume, record: Option<&Record>, now: Timestamp) -> u32 {
+    let size = volume.shape.size_gib;
     let step = record.and_then(|it| next_step(&it.outlook()?, &it.modifications, now.as_second(), MINUTE));
     let forecast = step.map_or(0, |step| step.size_gib.min(*volume.shape.volume_type.sizes_gib().end()));
     size.saturating_add(size.div_ceil(2)).max(forecast)

@@ -119,7 +119,7 @@ impl Nodes {
         };
         self.fetch(endpoint).await.map_err(|error| {
             let cause = error.root_cause();
-            format!("the node plugin on {node} gives none ({cause}); let the steward reach {endpoint}")
+            format!("the node plugin on {node} gives none ({cause}); let the steward reach {endpoint}, and give the plugin that port as its --health-endpoint")
         })
     }
 

@@ -75,7 +75,7 @@ impl Subject {
                 self.candidate.volume
             ))),
             (Wish::Grow(policy), _) => {
-                let dry_run = policy.is_dry_run.then(|| Cause::DryRun.with("it is set to a dry run, so no step is taken"));
+                let dry_run = policy.is_dry_run.then(|| Cause::DryRun.with("it is set to a dry run, or inherits that, so no step is taken"));
                 self.warning.take().filter(|_| !is_early).or(dry_run)
             }
         };

@@ -101,9 +101,11 @@ async fn a_mistake_or_another_autoscaler_is_named_and_nothing_grows() {
             "Volume-Autoscaler",
         ),
         ("fixed", json!({ CEILING: "2Ti" }), "does not allow expansion"),
+        ("labelled", json!({}), "is a label; make it an annotation"),
     ];
     cases.iter().for_each(|(name, annotations, _)| drop(scene.full_claim(name, annotations.clone())));
     scene.edit_claim("fixed", json!({ "spec": { "storageClassName": "fixed" } }));
+    scene.edit_claim("labelled", json!({ "metadata": { "labels": { CEILING: "2Ti" } } }));
     scene.full_claim("ignored", json!({ CEILING: "2Ti", "volume.autoscaler.kubernetes.io/ignore": "true" }));
     let _steward = scene.steward("");
     scene.until_requested("ignored", "150Gi").await;

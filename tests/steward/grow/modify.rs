@@ -45,6 +45,7 @@ async fn a_change_that_cannot_be_made_as_asked_is_refused_in_a_dry_run_too() {
     for (flags, words) in [
         ("", "--size"),
         ("--size 200", "with a unit"),
+        ("--size 1TiB -n other", "two namespaces"),
         ("--size 100G", "cannot shrink"),
         ("--size 100TiB", "1 to 65536 GiB"),
         ("--iops 70000", "the nearest is 50000"),
@@ -94,6 +95,12 @@ async fn explain_finds_a_full_disk_on_nomad_and_its_command_grows_it() {
         .env("PATH", binary.parent().unwrap());
     assert!(shell.output().await.unwrap().status.success(), "{printed}");
     assert_eq!(scene.size(&id), 150);
+
+    // Another modification would be no help to a filesystem that has yet to follow.
+    scene.plugin.edit(&id, |it| it["sample"]["device_bytes"] = json!(150_u64 << 30));
+    scene.plugin.scanned().await;
+    let said = scene.terminal.run("explain --nomad-volume shop/db[0]").await.stdout;
+    assert!(said.contains("is full") && !said.contains("zonal-csi modify"), "{said}");
 
     // Nomad still knows of 100 GiB, which is no problem.
     scene.plugin.reports(&id, 100, 150);

@@ -114,6 +114,43 @@ async fn the_most_specific_variable_sets_the_ceiling_and_no_registration_changes
 }
 
 #[tokio::test]
+async fn the_variable_that_explain_names_opts_in_that_volume_and_no_other() {
+    let scene = Scene::new().await;
+    let [plain, dotted, other] =
+        ["db", "db.wal", "other"].map(|name| scene.full_volume(name, volume_of(100)));
+    let _steward = scene.steward();
+    scene.plugin.scanned().await;
+    for (name, id) in [("db", plain), ("db.wal", dotted)] {
+        let report = scene.terminal.json(&format!("explain --nomad-volume shop/{name}")).await.1;
+        let advice = report["findings"][0]["fixes"][1]["advice"].as_str().unwrap();
+        let path = advice.split(' ').find_map(|word| word.strip_prefix("zonal-csi/volumes/")).unwrap();
+        assert!(!path.contains(['.', ',']), "{advice}");
+        let mut items = json!({ "grow_up_to": "2TiB" });
+        if let Some(given) = advice.split('"').nth(1) {
+            items["id"] = json!(given);
+        }
+        scene.set(path, items);
+        scene.until_grown(&id, 150).await;
+    }
+    assert_eq!(scene.size(&other), 100);
+}
+
+#[tokio::test]
+async fn a_volume_inherits_each_item_that_its_own_variable_lacks() {
+    let scene = Scene::new().await;
+    let [rehearsing, growing] = ["rehearsing", "growing"].map(|name| scene.full_volume(name, volume_of(100)));
+    scene.set("shop", json!({ "grow_up_to": "110GiB", "grow_dry_run": "true" }));
+    scene.set("shop/rehearsing", json!({ "grow_up_to": "2TiB" }));
+    scene.set("shop/growing", json!({ "grow_dry_run": "false" }));
+    let _steward = scene.steward();
+    scene.until_grown(&growing, 110).await;
+    scene.plugin.scanned().await;
+    assert_eq!(scene.size(&rehearsing), 100);
+    let report = scene.terminal.json("explain --nomad-volume shop/rehearsing").await.1.to_string();
+    assert!(report.contains("or inherits that"), "{report}");
+}
+
+#[tokio::test]
 async fn steps_do_not_pile_up_on_a_filesystem_that_has_not_grown() {
     let scene = Scene::new().await;
     let id = scene.full_volume("db", volume_of(100));
@@ -127,7 +164,8 @@ async fn steps_do_not_pile_up_on_a_filesystem_that_has_not_grown() {
     steward.until(|it| has_series(it, &["growth_limited", "cause=\"resize\""])).await;
     scene.plugin.scanned().await;
     assert_eq!(scene.world.region.calls().count("ModifyVolume"), 1);
-    assert!(scene.terminal.run("explain --nomad-volume shop/db").await.stdout.contains("CAP_SYS_RESOURCE"));
+    let report = scene.terminal.json("explain --nomad-volume shop/db").await.1.to_string();
+    assert!(report.contains("CAP_SYS_RESOURCE") && !report.contains("run: zonal-csi explain"), "{report}");
 
     scene.plugin.reports(&id, 150, 150);
     until("it has taken the next step", || scene.size(&id) == 300).await;

@@ -125,3 +125,10 @@ fn a_volume_that_overflows_in_the_last_row_counts_as_full() {
     let text = String::from_utf8(replay(file, FLAGS).stdout).unwrap().replace('\n', " ");
     assert!(text.contains("It would have been full at the last row"), "{text}");
 }
+
+#[test]
+fn a_history_in_gibibytes_without_a_unit_gets_a_hint() {
+    let in_gib = file("time,used_bytes\n", |time, used| format!("{time},{}\n", used >> 30));
+    let has_hint = |file| String::from_utf8(replay(file, FLAGS).stdout).unwrap().contains("counts as bytes");
+    assert_eq!([in_gib, clean()].map(has_hint), [true, false]);
+}

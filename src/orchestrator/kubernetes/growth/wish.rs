@@ -29,6 +29,9 @@ pub(super) fn of(claim: &PersistentVolumeClaim, class: Option<&StorageClass>) ->
             quoted(key)
         ));
     }
+    if claim.labels().contains_key(CEILING) && !own.contains_key(CEILING) {
+        return Wish::Mistaken(format!("its {CEILING} is a label; make it an annotation"));
+    }
     let setting = |key| (key, own.get(key).or(inherited.get(key)).map(String::as_str));
     let wish = Wish::from(Policy::parse(setting(CEILING), setting(DRY_RUN)));
     let is_block = claim.spec.as_ref().is_some_and(|spec| spec.volume_mode.as_deref() == Some("Block"));
