@@ -16,15 +16,18 @@ eventually has_data db "$mark"
 eventually zonal-csi explain --job db
 step "the disk was full, and the printed command grew it"
 
+# The advised size depends on how much of the filling the steward has seen.
+advised=$(size_of "$volume")
+size=$((advised + 8))
 shape() { volume "$volume" '"\(.size_gib) \(.volume_type) \(.iops) \(.throughput)"'; }
 is_refused 'cannot shrink' modify --nomad-volume db --size 1GiB
-succeeds modify --nomad-volume db --size 10GiB --iops 4000 --throughput 500 --dry-run
-prints '2 gp3 3000 125' shape
-succeeds modify --nomad-volume db --size 10GiB --iops 4000 --throughput 500
-prints '10 gp3 4000 500' shape
+succeeds modify --nomad-volume db --size "${size}GiB" --iops 4000 --throughput 500 --dry-run
+prints "$advised gp3 3000 125" shape
+succeeds modify --nomad-volume db --size "${size}GiB" --iops 4000 --throughput 500
+prints "$size gp3 4000 500" shape
 succeeds modify --nomad-volume default/db --type io2 --iops 1000
-prints '10 io2 1000 null' shape
-eventually exceeds 9900 filesystem_size db
+prints "$size io2 1000 null" shape
+eventually exceeds $((size * 990)) filesystem_size db
 prints "$registration" query volume/csi/db .ModifyIndex
 prints "$before" incarnation db
 step "its size, IOPS, throughput and type have changed"
@@ -33,6 +36,6 @@ step "its size, IOPS, throughput and type have changed"
 xfs_volume_spec db | apply_volume
 xfs_volume_spec db | succeeds move --nomad-volume db --spec - --to us-east-1b --restart
 eventually has_data db "$mark"
-prints '10 io2' volume "$(volume_of db)" '"\(.size_gib) \(.volume_type)"'
+prints "$size io2" volume "$(volume_of db)" '"\(.size_gib) \(.volume_type)"'
 prune_sources 1
 step "its first specification still applies, and a move keeps the changes"
