@@ -21,7 +21,8 @@ pub struct SandboxArgs {
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
     nodes: Option<u8>,
 
-    /// The nodes' zones, in order; the list repeats if there are more nodes
+    /// The nodes' zones, in order, as letters of us-east-1 or full names such as us-west-2a; the list repeats
+    /// if there are more nodes
     #[arg(long, value_delimiter = ',', default_value = "a,b,c", value_name = "ZONE,...")]
     node_zones: Vec<String>,
 
@@ -37,7 +38,7 @@ pub struct SandboxArgs {
     #[arg(long)]
     no_driver: bool,
 
-    /// A further flag for the driver on the first node; may be repeated
+    /// A further flag for the driver on the first node of each region; may be repeated
     #[arg(long, allow_hyphen_values = true, conflicts_with = "no_driver", value_name = "FLAG")]
     driver_arg: Vec<String>,
 

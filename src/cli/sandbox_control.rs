@@ -2,15 +2,15 @@
 
 use std::{io::Write, path::Path, time::Duration};
 
-use clap::{Subcommand, ValueEnum};
+use clap::{Args, Subcommand, ValueEnum};
 
-use crate::sandbox::{Command, Fault, HazardCommand, InstanceState};
+use crate::sandbox::{Addressed, Command, Fault, HazardCommand, InstanceState, Order, Outage, REGION};
 
 #[derive(Subcommand, Debug)]
 pub enum Control {
     /// Print the current state as JSON, with no read lag: volumes, snapshots, instances, faults, hazards and
     /// counts of calls
-    State,
+    State(Place),
     /// Switch a fault on
     Fault {
         #[command(subcommand)]
@@ -21,20 +21,41 @@ pub enum Control {
         /// Only this many times [default: until cleared]
         #[arg(long, global = true, value_name = "N")]
         times: Option<u32>,
+        #[command(flatten)]
+        place: Place,
     },
     /// Switch on something that EC2 does only rarely
     Hazard {
         #[command(subcommand)]
         kind: HazardKind,
+        #[command(flatten)]
+        place: Place,
     },
-    /// Switch every fault and hazard off, and let the attaches and detaches that were stuck finish
+    /// Switch every fault and hazard off in both regions, and let the attaches and detaches that were stuck finish
     Clear,
     /// Change an instance's state at once
-    Instance { change: InstanceChange, id: String },
+    Instance {
+        change: InstanceChange,
+        id: String,
+        #[command(flatten)]
+        place: Place,
+    },
     /// Change the status that DescribeVolumeStatus gives for a volume
-    Volume { change: VolumeChange, id: String },
+    Volume {
+        change: VolumeChange,
+        id: String,
+        #[command(flatten)]
+        place: Place,
+    },
     /// Forget every client token
-    ExpireTokens,
+    ExpireTokens(Place),
+}
+
+#[derive(Args, Debug)]
+pub struct Place {
+    /// The region, us-east-1 or us-west-2; an id or a zone is found in either
+    #[arg(long, global = true, default_value = REGION)]
+    region: String,
 }
 
 #[derive(Subcommand, Debug)]
@@ -79,7 +100,7 @@ pub enum FaultKind {
     NoCapacity { zone: String },
     /// A zone does not offer a volume type
     TypeNotOffered { zone: String, volume_type: String },
-    /// Volumes encrypted with a KMS key are accepted, then vanish
+    /// Volumes encrypted with a KMS key are accepted, then vanish, and copies of snapshots end in `error`
     BrokenKey { key: String },
 }
 
@@ -111,6 +132,19 @@ pub enum HazardKind {
     },
     /// Writes to a zone fail, and DescribeInstances works only for the ids of other zones
     ZoneOutage { zone: String },
+    /// Every call about a zone, its volumes or its instances fails, and its pending snapshots stay pending
+    ZoneLost {
+        zone: String,
+        /// Never answer, instead of failing
+        #[arg(long)]
+        hang: bool,
+    },
+    /// Every call to the region fails
+    RegionLost {
+        /// Never answer, instead of failing
+        #[arg(long)]
+        hang: bool,
+    },
     /// Restores under a KMS key are accepted, then vanish
     NoReEncrypt { key: String },
     /// A snapshot cannot be locked while it is pending
@@ -161,6 +195,7 @@ impl FaultKind {
 
 impl HazardKind {
     fn command(self) -> HazardCommand {
+        let outage = |hang| if hang { Outage::Hangs } else { Outage::Fails };
         match self {
             Self::RowLag => HazardCommand::RowLag,
             Self::StaleRow { id, age } => HazardCommand::StaleRow { id, age },
@@ -168,6 +203,8 @@ impl HazardKind {
             Self::LateWrite { action, duration } => HazardCommand::DelayWrite { action, by: duration },
             Self::SlowSearches { duration } => HazardCommand::SearchTime(duration),
             Self::ZoneOutage { zone } => HazardCommand::ZoneDown(zone),
+            Self::ZoneLost { zone, hang } => HazardCommand::ZoneLost(zone, outage(hang)),
+            Self::RegionLost { hang } => HazardCommand::RegionLost(outage(hang)),
             Self::NoReEncrypt { key } => HazardCommand::KeyWithoutReEncrypt(key),
             Self::PendingLock => HazardCommand::RefuseLocksWhilePending,
             Self::SpotHibernation { id } => HazardCommand::HibernateSpot(id),
@@ -189,21 +226,30 @@ impl InstanceChange {
 }
 
 impl Control {
-    pub async fn run(self, dir: &Path) -> anyhow::Result<()> {
-        let command = match self {
-            Self::State => Command::State,
-            Self::Fault { kind, on, times } => Command::Inject(
-                on.iter().fold(Fault { times, ..kind.fault() }, |fault, value| fault.on(value)),
-            ),
-            Self::Hazard { kind } => return kind.command().send(dir).await,
-            Self::Clear => Command::Clear,
-            Self::Instance { change, id } => Command::SetInstanceState { id, state: change.state() },
-            Self::Volume { change, id } => {
-                Command::SetImpaired { id, impaired: change == VolumeChange::Impair }
+    fn addressed(self) -> Addressed {
+        let (Place { region }, command) = match self {
+            Self::State(place) => (place, Command::State),
+            Self::Fault { kind, on, times, place } => {
+                let fault = on.iter().fold(Fault { times, ..kind.fault() }, |fault, value| fault.on(value));
+                (place, Command::Inject(fault))
             }
-            Self::ExpireTokens => Command::ExpireTokens,
+            Self::Hazard { kind, place } => {
+                return Addressed { region: place.region, order: Order::Hazard(kind.command()) };
+            }
+            Self::Clear => (Place { region: REGION.into() }, Command::Clear),
+            Self::Instance { change, id, place } => {
+                (place, Command::SetInstanceState { id, state: change.state() })
+            }
+            Self::Volume { change, id, place } => {
+                (place, Command::SetImpaired { id, impaired: change == VolumeChange::Impair })
+            }
+            Self::ExpireTokens(place) => (place, Command::ExpireTokens),
         };
-        let answer = command.send(dir).await?;
+        Addressed { region, order: Order::Other(command) }
+    }
+
+    pub async fn run(self, dir: &Path) -> anyhow::Result<()> {
+        let answer = self.addressed().send(dir).await?;
         if !answer.is_null() {
             writeln!(std::io::stdout(), "{answer:#}")?;
         }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::world::State;
+use super::world::{State, World};
+use super::{REGION, SECOND_REGION};
 
 const FORMAT: u32 = 1;
 const STATE: &str = "state.json";
@@ -18,6 +19,7 @@ pub const CONTROL_SOCKET: &str = "control.sock";
 struct Saved<S> {
     format: u32,
     region: S,
+    second_region: Option<S>,
 }
 
 pub struct Directory {
@@ -61,25 +63,30 @@ impl Directory {
         self.path.join("nodes")
     }
 
-    pub fn load(&self) -> anyhow::Result<Option<State>> {
+    /// Returns the saved state of the first region and of the second.
+    pub fn load(&self) -> anyhow::Result<Option<(State, State)>> {
         let path = self.path.join(STATE);
         let text = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             text => text.with_context(|| format!("reading {}", path.display()))?,
         };
         let damaged = || format!("{} is damaged; repair it, or choose another --dir", path.display());
-        let Saved { format, region } =
+        let Saved { format, region, second_region } =
             serde_json::from_slice::<Saved<serde_json::Value>>(&text).with_context(damaged)?;
         ensure!(
             format == FORMAT,
             "{} has format {format} and this version reads format {FORMAT}; choose another --dir",
             path.display()
         );
-        serde_json::from_value(region).map(Some).with_context(damaged)
+        let second = second_region.map(serde_json::from_value).transpose().with_context(damaged)?;
+        Ok(Some((serde_json::from_value(region).with_context(damaged)?, second.unwrap_or_default())))
     }
 
-    pub fn save(&self, state: &State) -> anyhow::Result<()> {
-        write_whole(&self.path.join(STATE), &serde_json::to_vec(&Saved { format: FORMAT, region: state })?)
+    pub fn save(&self, world: &World) -> anyhow::Result<()> {
+        let state = |name| world.region(name).map(|world| &world.state);
+        let region = state(REGION).context("the first region is missing")?;
+        let saved = Saved { format: FORMAT, region, second_region: state(SECOND_REGION) };
+        write_whole(&self.path.join(STATE), &serde_json::to_vec(&saved)?)
     }
 }
 

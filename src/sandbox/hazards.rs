@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::api::ApiError;
+use super::model::Delay;
 use super::region::Region;
 use super::resources::InstanceState;
+use super::world::World;
 
 /// All of these are off by default. They last until they are changed, even if the faults are cleared.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -27,6 +29,22 @@ pub struct Hazards {
     pub keys_without_re_encrypt: BTreeSet<String>,
     /// LockSnapshot is refused with `IncorrectState` until the snapshot is complete.
     pub refuse_locks_while_pending: bool,
+    /// The zones that are lost, by name. No call works that names one, or one of its volumes or instances, or
+    /// whose reply would include one. Pending snapshots of its volumes stay pending. Reads of snapshots and
+    /// of zones work.
+    pub zones_lost: BTreeMap<String, Outage>,
+    /// No call to the region works, and neither does a copy of one of its snapshots.
+    pub region_lost: Option<Outage>,
+}
+
+/// What happens to a call that needs a lost zone or region. Either way it has no effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outage {
+    /// It fails with `Unavailable`.
+    Fails,
+    /// It gets no reply. Its connection breaks when the outage ends.
+    Hangs,
 }
 
 /// The faults that a [`Fault`](super::Fault) cannot express. They are cleared with the others.
@@ -47,10 +65,44 @@ impl Lateness {
     }
 }
 
+impl World {
+    /// Lets the events that a lost zone held up happen, unless it is still lost.
+    pub fn release_held_events(&mut self) {
+        for event in std::mem::take(&mut self.state.held) {
+            self.schedule(Delay::None, event);
+        }
+    }
+}
+
 impl Region {
     /// Changes the hazards from now on.
     pub fn hazards(&self, change: impl FnOnce(&mut Hazards)) {
-        self.with(|world| change(&mut world.hazards));
+        self.with(|world| {
+            let before = world.hazards.clone();
+            change(&mut world.hazards);
+            let Hazards { zones_lost, region_lost, .. } = &world.hazards;
+            if before.zones_lost.keys().any(|zone| !zones_lost.contains_key(zone))
+                || (before.region_lost.is_some() && region_lost.is_none())
+            {
+                world.release_held_events();
+                self.outage_ended().notify_waiters();
+            }
+        });
+    }
+
+    /// Adds a zone to [`Hazards::zones_lost`].
+    pub fn lose_zone(&self, zone: &str, outage: Outage) {
+        self.hazards(|hazards| hazards.zones_lost.extend([(zone.into(), outage)]));
+    }
+
+    /// Sets [`Hazards::region_lost`].
+    pub fn lose_region(&self, outage: Outage) {
+        self.hazards(|hazards| hazards.region_lost = Some(outage));
+    }
+
+    /// Brings back this region and its lost zones.
+    pub fn end_outages(&self) {
+        self.hazards(|hazards| (hazards.zones_lost, hazards.region_lost) = Default::default());
     }
 
     /// Breaks the connection of the next write of this action at once. The write lands `by` after it was

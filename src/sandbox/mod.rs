@@ -10,6 +10,7 @@
 
 mod api;
 mod calls;
+mod copies;
 mod directory;
 mod disks;
 mod faults;
@@ -22,6 +23,7 @@ mod processes;
 mod region;
 mod resources;
 mod running;
+mod second_region;
 mod setup;
 mod throttle;
 mod transitions;
@@ -29,14 +31,15 @@ mod world;
 
 pub use api::ApiError;
 pub use calls::{Call, Calls};
+pub use copies::SnapshotCopy;
 pub use disks::loop_devices_available;
 pub use faults::{Effect, Fault};
-pub use hazards::Hazards;
+pub use hazards::{Hazards, Outage};
 pub use iam::Policy;
 pub use model::{
     Chaos, Delay, InstanceType, Model, ModifyRule, OtherZoneToken, Quotas, RateLimits, Rules, Timing, Zone,
 };
-pub(crate) use net::HazardCommand;
+pub(crate) use net::{Addressed, HazardCommand, Order};
 pub use net::{Command, Server};
 pub use region::{Region, Truth};
 pub use resources::{
@@ -48,5 +51,7 @@ pub use setup::{NewInstance, NewVolume};
 
 /// The name of the simulated region.
 pub const REGION: &str = "us-east-1";
+/// The name of the region that [`Region::add_second_region`] adds.
+pub const SECOND_REGION: &str = "us-west-2";
 /// The account that owns everything in it.
 pub const ACCOUNT: &str = "123456789012";

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::api::{Reply, Request};
+use super::api::{Answer, Reply, Request};
 use super::calls::{Call, Calls};
 use super::directory::Directory;
 use super::disks::{Disks, Memory};
@@ -18,21 +18,27 @@ use super::hazards::Lateness;
 use super::model::Model;
 use super::resources::{Instance, Millis, Snapshot, SnapshotState, Volume};
 use super::world::{State, World, millis};
+use super::{REGION, SECOND_REGION};
 
 /// A hung call is dropped after this long, so that hung calls do not pile up.
 const LONGEST_HANG: Duration = Duration::from_secs(15 * 60);
 
 /// A simulated EC2 region. Clones refer to the same region.
 #[derive(Clone)]
-pub struct Region(Arc<Shared>);
+pub struct Region {
+    shared: Arc<Shared>,
+    name: &'static str,
+}
 
+/// What the first region and the second have in common.
 struct Shared {
     world: Mutex<World>,
     started: Instant,
     epoch: Millis,
     directory: Mutex<Option<Arc<Directory>>>,
     changed: Notify,
-    faults_cleared: Notify,
+    faults_cleared: [Notify; 2],
+    outage_ended: [Notify; 2],
 }
 
 /// The current state of a region, with no read lag.
@@ -69,38 +75,63 @@ impl Region {
     ) -> Self {
         let epoch = model.epoch.unwrap_or_else(SystemTime::now);
         let epoch = millis(epoch.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
-        Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             world: Mutex::new(World::new(model, seed, state, disks, epoch)),
             started: Instant::now(),
             epoch,
             directory: Mutex::new(directory),
             changed: Notify::new(),
-            faults_cleared: Notify::new(),
-        }))
+            faults_cleared: Default::default(),
+            outage_ended: Default::default(),
+        });
+        Self { shared, name: REGION }
+    }
+
+    /// Returns `us-east-1` or `us-west-2`.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub(super) fn handle(&self, name: &'static str) -> Self {
+        Self { shared: self.shared.clone(), name }
+    }
+
+    fn faults_cleared(&self) -> &Notify {
+        &self.shared.faults_cleared[usize::from(self.name == SECOND_REGION)]
+    }
+
+    pub(super) fn outage_ended(&self) -> &Notify {
+        &self.shared.outage_ended[usize::from(self.name == SECOND_REGION)]
     }
 
     /// Applies the events that are due, runs `action`, and saves the state if it changed.
     pub(super) fn with<R>(&self, action: impl FnOnce(&mut World) -> R) -> R {
-        let mut world = self.0.world.lock();
-        let revision = world.state.revision();
-        world.advance(self.0.epoch + millis(self.0.started.elapsed()));
+        let mut world = self.shared.world.lock();
+        let revision = world.revision();
+        world.advance(self.shared.epoch + millis(self.shared.started.elapsed()));
+        world.turn_to(self.name);
         let result = action(&mut world);
-        if world.state.revision() != revision
-            && let Some(directory) = &*self.0.directory.lock()
+        if world.revision() != revision
+            && let Some(directory) = &*self.shared.directory.lock()
         {
-            if let Err(error) = directory.save(&world.state) {
+            if let Err(error) = directory.save(&world) {
                 tracing::error!("the sandbox could not save its state: {error:#}");
             }
-            self.0.changed.notify_one();
+            self.shared.changed.notify_one();
         }
         result
+    }
+
+    /// Runs `action` on whichever region was used last, and neither applies events nor saves.
+    pub(super) fn without_events(&self, action: impl FnOnce(&mut World)) {
+        action(&mut self.shared.world.lock());
     }
 
     /// Removes the devices and stops using the directory, so that calls still in flight create
     /// no file or device.
     pub(super) fn leave_directory(&self) -> std::io::Result<()> {
-        let mut world = self.0.world.lock();
-        *self.0.directory.lock() = None;
+        let mut world = self.shared.world.lock();
+        *self.shared.directory.lock() = None;
         std::mem::replace(&mut world.disks, Box::new(Memory::default())).unplug_all()
     }
 
@@ -108,16 +139,18 @@ impl Region {
     /// arrives. Never returns.
     pub(super) async fn run_events(self) {
         loop {
-            let wait = self.with(|world| world.next_event_at().map(|due| due.saturating_sub(world.now)));
+            let wait = self.with(|world| world.next_event().map(|(due, _)| due.saturating_sub(world.now)));
             let _ =
-                timeout(wait.map_or(Duration::MAX, Duration::from_millis), self.0.changed.notified()).await;
+                timeout(wait.map_or(Duration::MAX, Duration::from_millis), self.shared.changed.notified())
+                    .await;
         }
     }
 
-    /// Delivers a call to the region. Returns the reply, or `None` if the connection broke.
+    /// Delivers a call to the region that it is signed for. Returns the reply, or `None` if the connection broke.
     pub(super) async fn call(&self, request: Request) -> Option<Reply> {
+        let name = self.with(|world| world.region(&request.region).map_or(REGION, |world| world.name));
         // A call that has been sent arrives even if its caller has gone.
-        tokio::spawn(self.clone().exchange(request)).await.ok().flatten()
+        tokio::spawn(self.handle(name).exchange(request)).await.ok().flatten()
     }
 
     async fn exchange(self, request: Request) -> Option<Reply> {
@@ -136,19 +169,26 @@ impl Region {
             round_trip.draw(&mut world.rng) / 2
         });
         travel(one_way).await;
-        let cleared = self.0.faults_cleared.notified();
+        let cleared = self.faults_cleared().notified();
         let fault = self.with(|world| world.draw_fault(&request));
         if let Some(Effect::Delay(delay)) = fault {
             travel(delay).await;
         }
         let is_search = request.is_search();
-        let mut reply = self.with(|world| world.answer(request, fault.as_ref()));
+        let outage_ended = self.outage_ended().notified();
+        let mut reply = match self.with(|world| world.answer(request, fault.as_ref())) {
+            Answer::Reply(reply) => Some(reply),
+            Answer::Broken => None,
+            Answer::Hung => {
+                let _ =
+                    timeout(LONGEST_HANG, if fault == Some(Effect::Hang) { cleared } else { outage_ended })
+                        .await;
+                None
+            }
+        };
         if let Some(reply) = reply.as_mut().filter(|reply| is_search && reply.status == 200) {
             travel(self.with(|world| world.hazards.search_time)).await;
             reply.at = self.now();
-        }
-        if fault == Some(Effect::Hang) {
-            let _ = timeout(LONGEST_HANG, cleared).await;
         }
         travel(one_way).await;
         reply
@@ -176,7 +216,7 @@ impl Region {
             world.lateness = Lateness::default();
             world.release_stuck_attachments();
         });
-        self.0.faults_cleared.notify_waiters();
+        self.faults_cleared().notify_waiters();
     }
 
     /// Returns a volume, even if it has been deleted.

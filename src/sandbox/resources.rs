@@ -161,7 +161,7 @@ pub struct Lock {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Instance {
     pub id: String,
-    /// Counts from 1 in the order of creation, and names the instance's device root.
+    /// Counts from 1 in the order of creation, across both regions, and names the instance's device root.
     pub node: usize,
     pub state: InstanceState,
     pub zone: String,

@@ -1,5 +1,6 @@
 //! A running sandbox: a region kept in a directory, with its servers, its devices and the driver's processes.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use super::net::{Server, serve_commands};
 use super::processes::Driver;
 use super::region::Region;
 use super::resources::Instance;
+use super::second_region;
 use super::setup::NewInstance;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -36,9 +38,9 @@ pub struct Options {
     pub storage: Storage,
     /// EC2's port. Node n's instance metadata is on `port + n`. 0 means any free ports.
     pub port: u16,
-    /// The binary to run on each node: as `all` on the first, as `node` on the others.
+    /// The binary to run on each node: as `all` on the first of each region, as `node` on the others.
     pub driver: Option<PathBuf>,
-    /// Further flags for the first node's process.
+    /// Further flags for the processes that run as `all`.
     pub driver_args: Vec<String>,
 }
 
@@ -72,6 +74,7 @@ pub struct Node {
 /// Dropping a sandbox removes its processes, mounts and devices as [`Sandbox::stop`] does,
 /// but ignores errors.
 pub struct Sandbox {
+    /// The first region. [`Region::add_second_region`] returns the second, which a sandbox always has.
     pub region: Region,
     pub nodes: Vec<Node>,
     /// Whether attached volumes get loop devices.
@@ -86,9 +89,10 @@ pub struct Sandbox {
 impl Sandbox {
     /// Returns once every server and driver is listening and `DIR/env` is written.
     pub async fn start(options: Options) -> anyhow::Result<Self> {
+        let zones = options.model.zones.iter().cloned().chain(second_region::zones());
+        let zones: Vec<_> = zones.map(|zone| zone.name).collect();
         for NewInstance { zone, .. } in &options.nodes {
-            let zones: Vec<_> = options.model.zones.iter().map(|zone| zone.name.as_str()).collect();
-            ensure!(zones.contains(&zone.as_str()), "there is no zone '{zone}'; use {}", zones.join(", "));
+            ensure!(zones.contains(zone), "there is no zone '{zone}'; use {}", zones.join(", "));
         }
         let directory = Arc::new(Directory::claim(&options.dir)?);
         let _ = fs::remove_file(directory.path.join("env"));
@@ -103,28 +107,37 @@ impl Sandbox {
     }
 
     async fn power_on(&mut self, options: &Options) -> anyhow::Result<()> {
-        for new in options.nodes.iter().skip(self.region.instances().len()) {
-            self.region.add_instance(new.clone());
+        let regions = self.region.both();
+        let instances = || regions.iter().flat_map(Region::instances).collect::<Vec<_>>();
+        for new in options.nodes.iter().skip(instances().len()) {
+            self.region.home_of(&new.zone).add_instance(new.clone());
         }
-        for instance in self.region.instances() {
+        let mut instances = instances();
+        instances.sort_by_key(|instance| instance.node);
+        for instance in instances {
             let node = self.set_up_node(&instance).await?;
             self.nodes.push(node);
         }
         // A crash leaves devices and mounts behind. Remove them first, so that every start is like a reboot.
-        self.region.with(|world| {
-            world.disks.unplug_all()?;
-            world.release_stuck_attachments();
-            world
-                .attachments(|it| it.plugged)
-                .iter()
-                .try_for_each(|(id, attachment)| world.plug(id, attachment))
-        })?;
+        self.region.with(|world| world.disks.unplug_all())?;
+        for region in &regions {
+            region.with(|world| {
+                world.release_stuck_attachments();
+                world.release_held_events();
+                world
+                    .attachments(|it| it.plugged)
+                    .iter()
+                    .try_for_each(|(id, attachment)| world.plug(id, attachment))
+            })?;
+        }
         self.tasks.spawn(self.region.clone().run_events());
         self.tasks.spawn(serve_commands(&self.directory.path.join(CONTROL_SOCKET), self.region.clone())?);
         if let Some(program) = &options.driver {
-            for (index, node) in self.nodes.iter().enumerate() {
+            let mut with_controller = BTreeSet::new();
+            for node in &self.nodes {
+                let is_first = with_controller.insert(self.region.home_of(&node.instance_id).name());
                 let (mode, args) =
-                    if index == 0 { ("all", &options.driver_args[..]) } else { ("node", &[][..]) };
+                    if is_first { ("all", &options.driver_args[..]) } else { ("node", &[][..]) };
                 self.drivers.push(Driver::spawn(program, mode, node, args)?);
             }
             for driver in &mut self.drivers {
@@ -200,7 +213,10 @@ fn open_region(options: &Options, directory: &Arc<Directory>, devices: bool) -> 
     } else {
         (Box::new(Files::new(directory.disks(), directory.nodes(), devices)), Some(directory.clone()))
     };
-    Ok(Region::assemble(options.model.clone(), options.seed, saved.unwrap_or_default(), disks, home))
+    let (first, second) = saved.unwrap_or_default();
+    let region = Region::assemble(options.model.clone(), options.seed, first, disks, home);
+    region.open_second_region(second);
+    Ok(region)
 }
 
 fn exports(env: &[(String, String)]) -> String {

@@ -84,7 +84,7 @@ impl Region {
             let id = world.new_id("i");
             let instance = Instance {
                 id: id.clone(),
-                node: world.state.instances.all().count() + 1,
+                node: world.both().map(|world| world.state.instances.all().count()).sum::<usize>() + 1,
                 state: InstanceState::Running,
                 zone: new.zone,
                 instance_type: new.instance_type,
@@ -113,7 +113,7 @@ impl Region {
             let volume = Volume {
                 id: id.clone(),
                 state: VolumeState::Available,
-                kms_key: new.kms_key.as_deref().map(key_arn),
+                kms_key: new.kms_key.as_deref().map(|key| key_arn(world.name, key)),
                 created_at: long_ago,
                 tags: new.tags,
                 ..Volume::draft(&new.zone, settings)

@@ -39,6 +39,7 @@ pub enum Event {
         id: String,
         failed: bool,
     },
+    CopyEnded(String),
 }
 
 fn report(result: io::Result<()>, id: &str) {
@@ -82,13 +83,20 @@ impl World {
                     std::mem::swap(standby, &mut volume.zone);
                 }
             }),
-            Event::SnapshotEnded { id, failed } => {
-                let state = if failed { SnapshotState::Error } else { SnapshotState::Completed };
-                self.update_snapshot(&id, |snapshot| snapshot.state = state);
-                if self.snapshot(&id).is_ok_and(|snapshot| snapshot.doomed) {
-                    self.remove_snapshot(&id);
-                }
+            Event::SnapshotEnded { ref id, .. } if self.is_cut_off(id) => {
+                self.state.held.push(event);
+                self.state.next_in_sequence();
             }
+            Event::SnapshotEnded { id, failed } => self.end_snapshot(&id, failed),
+            Event::CopyEnded(id) => self.end_copy(&id),
+        }
+    }
+
+    pub fn end_snapshot(&mut self, id: &str, failed: bool) {
+        let state = if failed { SnapshotState::Error } else { SnapshotState::Completed };
+        self.update_snapshot(id, |snapshot| snapshot.state = state);
+        if self.snapshot(id).is_ok_and(|snapshot| snapshot.doomed) {
+            self.remove_snapshot(id);
         }
     }
 

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::REGION;
 use super::api::ApiError;
 use super::calls::CallLog;
+use super::copies::SnapshotCopy;
 use super::disks::Disks;
 use super::faults::Faults;
 use super::hazards::{Hazards, Lateness};
@@ -30,6 +32,12 @@ pub struct State {
     /// The ids of the Spot instances.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub spot_instances: BTreeSet<String>,
+    /// The snapshots that were copied into this region, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copies: Vec<SnapshotCopy>,
+    /// The events that are overdue because their zone is lost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<Event>,
     sequence: u64,
 }
 
@@ -43,8 +51,7 @@ pub struct TokenUse {
 }
 
 impl State {
-    /// Changes whenever there is something new to save.
-    pub fn revision(&self) -> u64 {
+    fn revision(&self) -> u64 {
         self.volumes.writes() + self.snapshots.writes() + self.instances.writes() + self.sequence
     }
 
@@ -55,10 +62,15 @@ impl State {
 }
 
 pub struct World {
+    pub name: &'static str,
+    /// The other region, if there are two. [`World::turn_to`] exchanges them.
+    pub other: Option<Box<World>>,
+    pub seed: u64,
     pub state: State,
     pub model: Model,
     pub now: Millis,
     pub rng: fastrand::Rng,
+    /// The disks of both regions. Those of `other` are not used.
     pub disks: Box<dyn Disks>,
     pub faults: Faults,
     pub hazards: Hazards,
@@ -77,6 +89,9 @@ pub fn millis(duration: Duration) -> Millis {
 impl World {
     pub fn new(model: Model, seed: u64, state: State, disks: Box<dyn Disks>, now: Millis) -> Self {
         Self {
+            name: REGION,
+            other: None,
+            seed,
             state,
             model,
             now,
@@ -91,18 +106,29 @@ impl World {
         }
     }
 
-    /// Applies the events that are due by `now`, in order, each with the clock set to its own time.
+    /// Applies the events that are due by `now` in either region, in order, each with the clock set to its own
+    /// time. Afterwards `self` may be either region.
     pub fn advance(&mut self, now: Millis) {
-        while self.next_event_at().is_some_and(|due| due <= now) {
+        while let Some((_, region)) = self.next_event().filter(|(due, _)| *due <= now) {
+            self.turn_to(region);
             let Some((due, _, event)) = self.state.events.pop_first() else { break };
             self.now = self.now.max(due);
             self.happen(event);
         }
         self.now = self.now.max(now);
+        if let Some(other) = &mut self.other {
+            other.now = self.now;
+        }
     }
 
-    pub fn next_event_at(&self) -> Option<Millis> {
-        self.state.events.first().map(|(due, ..)| *due)
+    /// When the next event is due, and in which region.
+    pub fn next_event(&self) -> Option<(Millis, &'static str)> {
+        self.both().filter_map(|world| Some((world.state.events.first()?.0, world.name))).min()
+    }
+
+    /// Changes whenever either region has something new to save.
+    pub fn revision(&self) -> u64 {
+        self.both().map(|world| world.state.revision()).sum()
     }
 
     pub fn schedule(&mut self, delay: Delay, event: Event) -> Duration {

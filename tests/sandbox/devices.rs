@@ -2,10 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use aws_sdk_ec2::types::InstanceSpecification;
 use tempfile::TempDir;
 use zonal_csi::sandbox::{InstanceState, Model, Node, Options, Sandbox};
 
@@ -165,5 +168,61 @@ async fn a_raw_device_that_is_held_open_is_cut_off_by_a_detach() {
     let mut read = [0; 4];
     File::open(sandbox.dir().join("disks").join(volume)).unwrap().read_exact_at(&mut read, 0).unwrap();
     assert_eq!(&read, b"kept");
+    sandbox.stop().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_group_snapshot_of_busy_disks_is_one_moment_and_has_no_dirty_page() {
+    const FAR: u64 = 32 << 20;
+    let (sandbox, rig, _dir) = start().await;
+    let (node, volumes) = (&sandbox.nodes[0], [rig.volume().await, rig.volume().await]);
+    let mut disks = Vec::new();
+    for (volume, name) in volumes.iter().zip(["/dev/sdf", "/dev/sdg"]) {
+        let disk = File::options().write(true).open(attach(&rig, volume, node, name).await).unwrap();
+        disk.write_all_at(&vec![0; FAR as usize + 8], 0).unwrap();
+        disk.sync_all().unwrap();
+        disks.push(disk);
+    }
+    // Each count goes to the start and the end of one disk and then of the other, and each write waits for
+    // the last.
+    let places = [(0, 0), (0, FAR), (1, 0), (1, FAR)];
+    let synchronous = ["nvme1n1", "nvme2n1"].map(|name| {
+        let path = node.device_root.join("dev").join(name);
+        File::options().write(true).custom_flags(nix::libc::O_DSYNC).open(path).unwrap()
+    });
+    let count = Arc::new(AtomicU64::new(0));
+    let counted = Arc::downgrade(&count);
+    let writer = std::thread::spawn(move || {
+        while let Some(next) = counted.upgrade().map(|count| count.fetch_add(1, Relaxed) + 1) {
+            for (disk, offset) in places {
+                synchronous[disk].write_all_at(&next.to_le_bytes(), offset).unwrap();
+            }
+        }
+    });
+    let mut flushed = 0;
+    for round in 1..=5 {
+        let before = count.load(Relaxed);
+        eventually("the writer goes on", || count.load(Relaxed) > before + 1).await;
+        let dirty = 2 * FAR * round;
+        disks[0].write_all_at(&[1], dirty).unwrap();
+        let group = InstanceSpecification::builder().instance_id(&node.instance_id).exclude_boot_volume(true);
+        let taken = rig.ec2.create_snapshots().instance_specification(group.build()).send().await.unwrap();
+        let read = |(disk, offset): (usize, u64)| {
+            let snapshot =
+                taken.snapshots().iter().find(|it| it.volume_id() == Some(&volumes[disk])).unwrap();
+            let file = File::open(sandbox.dir().join("disks").join(snapshot.snapshot_id().unwrap())).unwrap();
+            let mut bytes = [0; 8];
+            file.read_exact_at(&mut bytes, offset).unwrap();
+            u64::from_le_bytes(bytes)
+        };
+        let counts = places.map(read);
+        let is_one_moment = counts.is_sorted_by(|a, b| a >= b) && counts[0] - counts[3] <= 1;
+        assert!(is_one_moment && counts[3] > before, "{counts:?}; this test needs its directory on ext4");
+        flushed += read((0, dirty));
+    }
+    // The kernel may write one of them out by itself.
+    assert!(flushed < 5);
+    drop((count, disks));
+    writer.join().unwrap();
     sandbox.stop().await.unwrap();
 }

@@ -6,12 +6,13 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 
+use aws_sdk_ec2::Client;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use crate::devices::{find_device, format, leftovers, mount};
-use crate::rig::{A, client_over_http, code, eventually};
+use crate::devices::{find_device, format, leftovers, mount, run};
+use crate::rig::{A, client_in, client_over_http, code, eventually};
 
 fn command(dir: &Path, args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_zonal-csi"));
@@ -28,7 +29,11 @@ struct Running(Child);
 
 impl Running {
     fn start(dir: &Path) -> Self {
-        let mut command = command(dir, "--no-driver --speed=instant --node-zones=a,c");
+        Self::in_zones(dir, "a,c")
+    }
+
+    fn in_zones(dir: &Path, zones: &str) -> Self {
+        let mut command = command(dir, &format!("--no-driver --speed=instant --node-zones={zones}"));
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let mut first_line = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut first_line).unwrap();
@@ -55,6 +60,14 @@ fn node_env(dir: &Path, node: u32) -> BTreeMap<String, String> {
     let text = fs::read_to_string(dir.join(format!("nodes/{node}/env"))).unwrap();
     let pairs = text.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
     pairs.map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+async fn metadata(env: &BTreeMap<String, String>, path: &str) -> Option<String> {
+    let imds =
+        aws_config::imds::Client::builder().endpoint(&env["AWS_EC2_METADATA_SERVICE_ENDPOINT"]).unwrap();
+    let minute = std::time::Duration::from_secs(60);
+    let imds = imds.connect_timeout(minute).read_timeout(minute).operation_attempt_timeout(minute).build();
+    imds.get(format!("/latest/{path}")).await.ok().map(String::from)
 }
 
 #[tokio::test]
@@ -143,6 +156,7 @@ async fn commands_switch_hazards_on_until_they_are_cleared() {
         "zone-outage us-east-1b",
         "no-re-encrypt alias/db",
         "pending-lock",
+        "zone-lost us-west-2a",
         "late-write CreateVolume 10ms",
         &format!("spot-hibernation {instance}"),
         &format!("stale-row {instance} 1h"),
@@ -156,6 +170,8 @@ async fn commands_switch_hazards_on_until_they_are_cleared() {
         "zones_down": ["us-east-1b"],
         "keys_without_re_encrypt": ["alias/db"],
         "refuse_locks_while_pending": true,
+        "zones_lost": {},
+        "region_lost": null,
     });
     assert_eq!(state()["hazards"], expected);
     assert_eq!(code(ec2.create_volume().availability_zone(A).size(1).send().await), "no reply");
@@ -183,10 +199,7 @@ async fn each_node_has_metadata_that_needs_a_token() {
     let _sandbox = Running::start(dir.path());
     let env = node_env(dir.path(), 2);
     let url = &env["AWS_EC2_METADATA_SERVICE_ENDPOINT"];
-    let imds = aws_config::imds::Client::builder().endpoint(url).unwrap();
-    let minute = std::time::Duration::from_secs(60);
-    let imds = imds.connect_timeout(minute).read_timeout(minute).operation_attempt_timeout(minute).build();
-    let read = async |path: &str| imds.get(format!("/latest/{path}")).await.ok().map(String::from);
+    let read = async |path: &str| metadata(&env, path).await;
     let identity: Value =
         serde_json::from_str(&read("dynamic/instance-identity/document").await.unwrap()).unwrap();
     assert_eq!(identity["instanceId"], env["SANDBOX_INSTANCE_ID"]);
@@ -195,4 +208,61 @@ async fn each_node_has_metadata_that_needs_a_token() {
     assert_eq!(read("meta-data/outpost-arn").await, None);
     let bare = reqwest::Client::builder().no_proxy().build().unwrap();
     assert_eq!(bare.get(format!("{url}/latest/meta-data/instance-id")).send().await.unwrap().status(), 401);
+}
+
+#[tokio::test]
+async fn a_node_in_the_second_region_restores_a_copy_after_a_restart_while_the_first_is_lost() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, target) = (dir.path(), dir.path().join("mount"));
+    let order = |args: &str| command(dir, args).output().unwrap();
+    let state = |region| serde_json::from_slice::<Value>(&order(&format!("state --region {region}")).stdout);
+    let clients = || {
+        let url = &node_env(dir, 1)["AWS_ENDPOINT_URL_EC2"];
+        (client_over_http(url), client_in(&node_env(dir, 2)["AWS_REGION"], url))
+    };
+    let plug = async |ec2: &Client, node, snapshot: Option<String>| {
+        let (env, root) = (node_env(dir, node), dir.join(format!("nodes/{node}")));
+        let create = ec2.create_volume().availability_zone(&env["SANDBOX_ZONE"]).size(1);
+        let volume = create.set_snapshot_id(snapshot).send().await.unwrap().volume_id.unwrap();
+        let attach = ec2.attach_volume().volume_id(&volume).instance_id(&env["SANDBOX_INSTANCE_ID"]);
+        attach.device("/dev/sdf").send().await.unwrap();
+        eventually("the device appears, which needs root", || find_device(&root, &volume).is_some()).await;
+        (find_device(&root, &volume).unwrap(), volume)
+    };
+    let mut sandbox = Running::in_zones(dir, "a,us-west-2b");
+    let (east, west) = clients();
+    let (device, volume) = plug(&east, 1, None).await;
+    format(&device);
+    mount(&device, &target);
+    fs::write(target.join("file"), "kept").unwrap();
+    run(Command::new("umount").arg(&target));
+    let source = east.create_snapshot().volume_id(volume).send().await.unwrap().snapshot_id.unwrap();
+    let copy = west.copy_snapshot().source_region("us-east-1").source_snapshot_id(source).send().await;
+
+    assert!(sandbox.end(Signal::SIGINT));
+    sandbox = Running::in_zones(dir, "a,us-west-2b");
+    let ((east, west), env) = (clients(), node_env(dir, 2));
+    assert!(order("hazard region-lost").status.success());
+    assert_eq!(code(east.describe_snapshots().send().await), "Unavailable");
+    mount(&plug(&west, 2, copy.unwrap().snapshot_id).await.0, &target);
+    assert_eq!(fs::read_to_string(target.join("file")).unwrap(), "kept");
+    assert_eq!(metadata(&env, "meta-data/placement/region").await.unwrap(), "us-west-2");
+
+    let stop = format!("instance stop {}", env["SANDBOX_INSTANCE_ID"]);
+    for args in [&stop, "hazard zone-lost us-west-2b --hang", "fault hang CreateTags --region us-west-2"] {
+        assert!(order(args).status.success(), "{args}");
+    }
+    let (first, second) = (state("us-east-1").unwrap(), state("us-west-2").unwrap());
+    assert_eq!(second["instances"].as_array().unwrap().len(), 1);
+    assert_eq!(second["instances"][0]["state"], "stopped");
+    assert_eq!(second["snapshot_copies"][0]["incremental"], false);
+    assert_eq!(second["hazards"]["zones_lost"], json!({ "us-west-2b": "hangs" }));
+    assert_eq!((&first["faults"], &second["faults"][0]["action"]), (&json!([]), &json!("CreateTags")));
+    assert!(order("clear").status.success());
+    for ec2 in [east, west] {
+        assert_eq!(code(ec2.describe_volumes().send().await), "ok");
+    }
+    assert!(refusal(&order("state --region eu-west-1")).contains("use us-east-1, us-west-2"));
+    assert!(sandbox.end(Signal::SIGINT));
+    eventually("nothing is left", || leftovers(dir).is_empty()).await;
 }

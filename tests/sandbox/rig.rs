@@ -11,15 +11,16 @@ use zonal_csi::sandbox::{Model, NewInstance, Region};
 
 pub const A: &str = "us-east-1a";
 pub const B: &str = "us-east-1b";
+pub const WEST_A: &str = "us-west-2a";
 
 pub struct Rig {
     pub region: Region,
     pub ec2: Client,
 }
 
-fn config() -> Builder {
+fn config(region: &str) -> Builder {
     Builder::new()
-        .region(aws_sdk_ec2::config::Region::new("us-east-1"))
+        .region(aws_sdk_ec2::config::Region::new(region.to_owned()))
         .credentials_provider(Credentials::new("AKIATEST", "secret", None, None, "test"))
         .retry_config(RetryConfig::disabled())
 }
@@ -30,8 +31,11 @@ impl Rig {
     }
 
     pub fn in_process(region: Region) -> Self {
-        let config = config().endpoint_url("http://127.0.0.1:1").http_client(region.http_client());
-        Self { region, ec2: Client::from_conf(config.build()) }
+        Self { ec2: client_in_process(&region, region.name()), region }
+    }
+
+    pub fn signing_for(&self, name: &str) -> Client {
+        client_in_process(&self.region, name)
     }
 
     pub fn instance(&self, zone: &str) -> String {
@@ -76,8 +80,18 @@ impl Rig {
     }
 }
 
+fn client_in_process(region: &Region, name: &str) -> Client {
+    Client::from_conf(
+        config(name).endpoint_url("http://127.0.0.1:1").http_client(region.http_client()).build(),
+    )
+}
+
 pub fn client_over_http(url: &str) -> Client {
-    Client::from_conf(config().endpoint_url(url).build())
+    client_in("us-east-1", url)
+}
+
+pub fn client_in(region: &str, url: &str) -> Client {
+    Client::from_conf(config(region).endpoint_url(url).build())
 }
 
 pub async fn id(request: CreateVolumeFluentBuilder) -> String {

@@ -1,6 +1,6 @@
 //! Snapshots, restores and clones.
 
-use aws_sdk_ec2::types::{InstanceSpecification, LockMode};
+use aws_sdk_ec2::types::{Filter, InstanceSpecification, LockMode};
 use zonal_csi::sandbox::{Model, NewVolume};
 
 use crate::rig::{A, B, Rig, code, filter, id, wait};
@@ -101,4 +101,34 @@ async fn fast_restore_past_the_quota_is_refused_inside_a_successful_reply() {
     let refusal = &reply.unsuccessful()[0].fast_snapshot_restore_state_errors()[0];
     assert!(refusal.error().unwrap().message().unwrap().contains("quota"));
     assert_eq!(rig.create().snapshot_id(snapshot).send().await.unwrap().fast_restored, Some(true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn snapshots_and_their_restores_are_found_by_any_of_several_values() {
+    let rig = Rig::new(Model::instant());
+    let volume = rig.volume().await;
+    let labels = [("set", "1"), ("set", "2"), ("copy", "1"), ("other", "1")];
+    let snapshots = labels.map(|label| rig.region.add_snapshot(&volume, &[label]).unwrap());
+    let any =
+        |name, values: [&str; 2]| Filter::builder().name(name).values(values[0]).values(values[1]).build();
+    for (filter, expected) in [(any("tag-key", ["set", "copy"]), 3), (any("tag:set", ["1", "2"]), 2)] {
+        assert_eq!(
+            rig.ec2.describe_snapshots().filters(filter).send().await.unwrap().snapshots().len(),
+            expected
+        );
+    }
+    for snapshot in &snapshots {
+        rig.create().snapshot_id(snapshot).send().await.unwrap();
+    }
+    let restores = rig.ec2.describe_volumes().filters(any("snapshot-id", [&snapshots[0], &snapshots[1]]));
+    assert_eq!(restores.send().await.unwrap().volumes().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_of_a_group_makes_nothing() {
+    let rig = Rig::new(Model::instant());
+    let whole = InstanceSpecification::builder().instance_id(rig.instance(A)).build();
+    let request = rig.ec2.create_snapshots().instance_specification(whole).dry_run(true);
+    assert_eq!(code(request.send().await), "DryRunOperation");
+    assert!(rig.region.snapshots().is_empty());
 }

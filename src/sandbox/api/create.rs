@@ -4,6 +4,7 @@ use sha2::{Digest, Sha256};
 
 use super::volume_types::{Performance, check_on_outpost, has_provisioned_iops};
 use super::{ApiError, Request, Xml, render};
+use crate::sandbox::ACCOUNT;
 use crate::sandbox::disks::Content;
 use crate::sandbox::faults::Effect;
 use crate::sandbox::model::{Model, OtherZoneToken, Zone};
@@ -12,10 +13,9 @@ use crate::sandbox::resources::{
 };
 use crate::sandbox::transitions::Event;
 use crate::sandbox::world::{HOUR, TokenUse, World};
-use crate::sandbox::{ACCOUNT, REGION};
 
 const TOKEN_LIFETIME: Millis = 12 * HOUR;
-const DEFAULT_KEY: &str = "alias/aws/ebs";
+pub const DEFAULT_KEY: &str = "alias/aws/ebs";
 const LARGEST_NOISE_GIB: u32 = 4;
 const MULTI_AZ: &str = "MultiAvailabilityZoneConfiguration";
 
@@ -89,27 +89,31 @@ pub fn named_zone<'a>(model: &'a Model, request: &Request, name: &str) -> Result
 }
 
 /// EC2 reports a KMS key by its ARN, even if the request gave an id or an alias.
-pub fn key_arn(key: &str) -> String {
+pub fn key_arn(region: &str, key: &str) -> String {
     match key.split_once("alias/") {
-        Some((_, alias)) => key_arn(&hex::encode(&Sha256::digest(alias)[..16])),
+        Some((_, alias)) => key_arn(region, &hex::encode(&Sha256::digest(alias)[..16])),
         None if key.starts_with("arn:") => key.into(),
-        None => format!("arn:aws:kms:{REGION}:{ACCOUNT}:key/{key}"),
+        None => format!("arn:aws:kms:{region}:{ACCOUNT}:key/{key}"),
     }
 }
 
-fn choose_key(model: &Model, request: &Request, inherited: Option<&str>) -> Result<Option<String>, ApiError> {
+pub fn choose_key(
+    world: &World,
+    request: &Request,
+    inherited: Option<&str>,
+) -> Result<Option<String>, ApiError> {
     match (request.flag("Encrypted")?, request.get("KmsKeyId")) {
-        (Some(true), Some(key)) => Ok(Some(key_arn(key))),
+        (Some(true), Some(key)) => Ok(Some(key_arn(world.name, key))),
         (_, Some(_)) => Err(ApiError::new(
             "InvalidParameterDependency",
             "The parameter KmsKeyId requires the parameter Encrypted to be set.",
         )),
         (Some(false), None) if inherited.is_some() => {
-            Err(ApiError::combination("A volume made from an encrypted source cannot be unencrypted."))
+            Err(ApiError::combination("What is made from an encrypted source cannot be unencrypted."))
         }
         (asked, None) => {
-            let encrypted = asked == Some(true) || model.rules.encrypt_by_default;
-            Ok(inherited.or(encrypted.then_some(DEFAULT_KEY)).map(key_arn))
+            let encrypted = asked == Some(true) || world.model.rules.encrypt_by_default;
+            Ok(inherited.or(encrypted.then_some(DEFAULT_KEY)).map(|key| key_arn(world.name, key)))
         }
     }
 }
@@ -171,11 +175,7 @@ pub fn plan_volume(world: &World, request: &Request) -> Result<Volume, ApiError>
     Ok(Volume {
         standby_zone: choose_standby(&world.model, request, zone)?,
         outpost_arn: outpost_arn.map(Into::into),
-        kms_key: choose_key(
-            &world.model,
-            request,
-            snapshot.and_then(|snapshot| snapshot.kms_key.as_deref()),
-        )?,
+        kms_key: choose_key(world, request, snapshot.and_then(|snapshot| snapshot.kms_key.as_deref()))?,
         snapshot_id: snapshot.map(|snapshot| snapshot.id.clone()),
         initialization_rate,
         fast_restored,
@@ -211,7 +211,7 @@ fn plan_copy(world: &World, request: &Request) -> Result<Volume, ApiError> {
         ));
     }
     Ok(Volume {
-        kms_key: choose_key(&world.model, request, source.kms_key.as_deref())?,
+        kms_key: choose_key(world, request, source.kms_key.as_deref())?,
         source_volume_id: Some(id.into()),
         initializing: true,
         tags: request.creation_tags("volume")?,
@@ -320,7 +320,7 @@ fn make(world: &mut World, request: &Request, draft: Volume) -> Result<Volume, A
     subjects.extend([zone.as_str(), &settings.volume_type]);
     subjects.extend(kms_key.as_deref());
     let lacks_re_encrypt = volume.snapshot_id.is_some()
-        && world.hazards.keys_without_re_encrypt.iter().any(|key| Some(key_arn(key)) == *kms_key);
+        && world.hazards.keys_without_re_encrypt.iter().any(|key| Some(key_arn(world.name, key)) == *kms_key);
     let mut triggers = |effect| world.faults.triggers(&effect, request.action(), &subjects);
     if triggers(Effect::TypeNotOffered) {
         return Err(type_not_offered(zone, &settings.volume_type));

@@ -2,10 +2,10 @@
 
 use super::select::{Described, Field, Filter, View};
 use super::{ApiError, Request, Xml, render};
+use crate::sandbox::ACCOUNT;
 use crate::sandbox::model::Zone;
 use crate::sandbox::resources::{Instance, Millis, Snapshot, SnapshotState, Tags, Volume};
 use crate::sandbox::world::World;
-use crate::sandbox::{ACCOUNT, REGION};
 
 impl Described for Volume {
     const ID_PREFIX: &str = "vol";
@@ -101,6 +101,7 @@ impl Described for Instance {
 
 pub fn volumes(world: &mut World, request: &Request, xml: &mut Xml) -> Result<(), ApiError> {
     let page = View::draw(world, request).select(&world.state.volumes, request, |_| true)?;
+    world.check_zones_are_not_lost(page.rows.iter().map(|row| row.zone.as_str()))?;
     xml.list("volumeSet", page.rows, |xml, volume| render::volume(xml, volume, &world.model));
     xml.optional("nextToken", page.next_token);
     Ok(())
@@ -110,6 +111,7 @@ pub fn modifications(world: &mut World, request: &Request, xml: &mut Xml) -> Res
     let by_id = request.get("VolumeId.1").is_some();
     let wanted = |volume: &Volume| by_id || !volume.modifications.is_empty();
     let page = View::draw(world, request).select(&world.state.volumes, request, wanted)?;
+    world.check_zones_are_not_lost(page.rows.iter().map(|row| row.zone.as_str()))?;
     let latest = page.rows.into_iter().map(|Volume { id, modifications, .. }| {
         let message = format!("Modification for volume '{id}' does not exist.");
         Ok((
@@ -133,6 +135,7 @@ pub fn volume_status(world: &mut World, request: &Request, xml: &mut Xml) -> Res
         filters.into_iter().partition(|it| it.name == "availability-zone");
     let wanted = |volume: &Volume| by_status.iter().all(|filter| filter.accepts(render::status_of(volume)));
     let page = View::draw(world, request).select_by(&world.state.volumes, request, &by_zone, wanted)?;
+    world.check_zones_are_not_lost(page.rows.iter().map(|row| row.zone.as_str()))?;
     xml.list("volumeStatusSet", page.rows, render::volume_status).optional("nextToken", page.next_token);
     Ok(())
 }
@@ -152,6 +155,7 @@ pub fn snapshots(world: &mut World, request: &Request, xml: &mut Xml) -> Result<
 pub fn instances(world: &mut World, request: &Request, xml: &mut Xml) -> Result<(), ApiError> {
     let view = View::draw(world, request);
     let page = view.select(&world.state.instances, request, |_| true)?;
+    world.check_zones_are_not_lost(page.rows.iter().map(|row| row.zone.as_str()))?;
     xml.list("reservationSet", page.rows, |xml, instance| {
         xml.text("reservationId", instance.id.replacen('i', "r", 1)).text("ownerId", ACCOUNT);
         let at = view.time_of(&instance.id);
@@ -210,7 +214,7 @@ pub fn availability_zones(world: &mut World, request: &Request, xml: &mut Xml) -
             && filters.iter().all(|filter| filter.accepts(field(zone, filter.name)))
     });
     xml.list("availabilityZoneInfo", zones, |xml, zone| {
-        xml.text("zoneName", &zone.name).text("zoneId", &zone.id).text("regionName", REGION);
+        xml.text("zoneName", &zone.name).text("zoneId", &zone.id).text("regionName", world.name);
         xml.text("zoneState", field(zone, "state")).text("zoneType", field(zone, "zone-type"));
         xml.text("optInStatus", if zone.local { "opted-in" } else { "opt-in-not-required" })
     });

@@ -1,11 +1,13 @@
 //! The EC2 query API. A call passes through faults, throttling and IAM, and then its action runs.
 
 mod attach;
+mod copy_snapshot;
 mod create;
 mod describe;
 mod error;
 mod hazards;
 mod modify;
+mod outages;
 mod render;
 mod request;
 mod select;
@@ -32,12 +34,20 @@ pub struct Reply {
     pub body: String,
 }
 
+pub enum Answer {
+    Reply(Reply),
+    /// The connection breaks.
+    Broken,
+    Hung,
+}
+
 /// Carries out an action, and writes the elements of its response.
 type Action = fn(&mut World, &Request, &mut Xml) -> Result<(), ApiError>;
 
 fn action(name: &str) -> Option<Action> {
     Some(match name {
         "AttachVolume" => attach::attach_volume,
+        "CopySnapshot" => copy_snapshot::copy_snapshot,
         "CopyVolumes" => create::copy_volumes,
         "CreateSnapshot" => snapshots::create_snapshot,
         "CreateSnapshots" => snapshots::create_snapshots,
@@ -82,7 +92,7 @@ impl World {
         })
     }
 
-    pub fn answer(&mut self, request: Request, fault: Option<&Effect>) -> Option<Reply> {
+    pub fn answer(&mut self, request: Request, fault: Option<&Effect>) -> Answer {
         let request_id = format!("{:032x}", self.rng.u128(..));
         let result = match fault {
             Some(Effect::Hang) => None,
@@ -90,7 +100,12 @@ impl World {
             _ => Some(self.execute(&request, &request_id)),
         };
         let executed = matches!(result, Some(Ok(_)));
+        let hangs = match &result {
+            Some(result) => result.as_ref().is_err_and(|error| error.code == outages::HUNG),
+            None => true,
+        };
         let result = match fault {
+            _ if hangs => None,
             Some(Effect::LostReply) => None,
             Some(Effect::ErrorAfter(code)) => Some(Err(ApiError::injected(code))),
             _ => result,
@@ -98,7 +113,7 @@ impl World {
         let outcome = match &result {
             Some(Ok(_)) => "ok",
             Some(Err(error)) => &error.code,
-            None if fault == Some(&Effect::Hang) => "hung",
+            None if hangs => outages::HUNG,
             None => "lost",
         };
         tracing::debug!(action = request.action(), outcome, "EC2 call");
@@ -110,13 +125,15 @@ impl World {
             params: if request.is_read() { Default::default() } else { request.params },
             caller: request.caller,
         });
-        Some(match result? {
+        let Some(result) = result else { return if hangs { Answer::Hung } else { Answer::Broken } };
+        Answer::Reply(match result {
             Ok(body) => Reply { status: 200, at: self.now, body },
             Err(error) => Reply { status: error.status(), at: self.now, body: error.to_xml(&request_id) },
         })
     }
 
     fn execute(&mut self, request: &Request, request_id: &str) -> Result<String, ApiError> {
+        self.check_region_is_not_lost()?;
         let name = request.action();
         let action = action(name).ok_or_else(|| {
             ApiError::new("InvalidAction", format!("The action {name} is not valid for this web service."))
@@ -127,6 +144,7 @@ impl World {
         if let Some(policy) = &self.model.policy {
             policy.authorize(self, request)?;
         }
+        self.check_names_nothing_lost(request)?;
         if request.flag("DryRun")? == Some(true) {
             // A dry run checks its parameters, because clients read a volume type's limits from the error.
             if name == "CreateVolume" {

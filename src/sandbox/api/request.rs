@@ -10,14 +10,18 @@ pub struct Request {
     pub params: BTreeMap<String, String>,
     /// The access key that signed it. The signature is not checked.
     pub caller: String,
+    /// The region that it is signed for.
+    pub region: String,
 }
 
 impl Request {
     pub fn parse(body: &[u8], authorization: Option<&str>) -> Self {
-        let key = authorization.and_then(|header| header.split_once("Credential=")?.1.split('/').next());
+        // The credential is KEY/DATE/REGION/SERVICE/aws4_request.
+        let part = |index| authorization?.split_once("Credential=")?.1.split('/').nth(index);
         Self {
             params: form_urlencoded::parse(body).into_owned().collect(),
-            caller: key.unwrap_or_default().into(),
+            caller: part(0).unwrap_or_default().into(),
+            region: part(2).unwrap_or_default().into(),
         }
     }
 

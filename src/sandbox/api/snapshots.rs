@@ -76,21 +76,14 @@ fn take(world: &mut World, request: &Request, volumes: &[Volume]) -> Result<Vec<
     for volume in volumes {
         check_pace(world, volume)?;
     }
-    let existing =
-        || world.state.snapshots.all().filter(|snapshot| snapshot.state != SnapshotState::Deleted).count();
-    if let Some(quota) = world.model.quotas.snapshots.filter(|&quota| existing() + volumes.len() > quota) {
-        return Err(ApiError::new(
-            "SnapshotLimitExceeded",
-            format!("You have reached your limit of {quota} snapshots."),
-        ));
-    }
+    check_quota(world, volumes.len())?;
     let failed = world.faults.triggers(&Effect::EndsInFailure, request.action(), &request.values());
-    let mut snapshots = Vec::new();
-    for volume in volumes {
-        let id = world.new_id("snap");
+    let ids: Vec<_> = volumes.iter().map(|_| world.new_id("snap")).collect();
+    let (mut snapshots, mut disks) = (Vec::new(), Vec::new());
+    for (volume, id) in volumes.iter().zip(&ids) {
         let is_root = world.volume(&volume.id).is_err();
         let content = if is_root { Content::Zeros } else { Content::CopyOf(&volume.id) };
-        world.disks.create(&id, volume.settings.size_gib, content)?;
+        disks.push((id.as_str(), volume.settings.size_gib, content));
         let copied = if request.get("CopyTagsFromSource") == Some("volume") {
             volume.tags.clone()
         } else {
@@ -100,9 +93,10 @@ fn take(world: &mut World, request: &Request, volumes: &[Volume]) -> Result<Vec<
             description: request.get("Description").unwrap_or_default().into(),
             outpost_arn: request.get("OutpostArn").map(Into::into),
             tags: copied.into_iter().chain(tags.clone()).collect(),
-            ..Snapshot::of(volume, &id, world.now)
+            ..Snapshot::of(volume, id, world.now)
         });
     }
+    world.disks.create_together(&disks)?;
     // If the snapshots are to fail, they all fail at the same time.
     let delay = match world.model.timing.snapshot {
         delay if failed => Delay::Fixed(delay.draw(&mut world.rng)),
@@ -113,6 +107,18 @@ fn take(world: &mut World, request: &Request, volumes: &[Volume]) -> Result<Vec<
         world.schedule(delay, Event::SnapshotEnded { id: snapshot.id.clone(), failed });
     }
     Ok(snapshots)
+}
+
+pub fn check_quota(world: &World, added: usize) -> Result<(), ApiError> {
+    let existing =
+        || world.state.snapshots.all().filter(|snapshot| snapshot.state != SnapshotState::Deleted).count();
+    if let Some(quota) = world.model.quotas.snapshots.filter(|&quota| existing() + added > quota) {
+        return Err(ApiError::new(
+            "SnapshotLimitExceeded",
+            format!("You have reached your limit of {quota} snapshots."),
+        ));
+    }
+    Ok(())
 }
 
 fn check_pace(world: &World, volume: &Volume) -> Result<(), ApiError> {

@@ -3,13 +3,11 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
-use nix::unistd::{Whence, lseek};
-
+use super::copy::{copy_at_one_moment, copy_sparse};
 use super::loop_device::LoopDevice;
 use super::{Content, Disks, Port, Removal};
 
@@ -36,23 +34,6 @@ fn remove(path: &Path) -> io::Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => result,
-    }
-}
-
-/// Copies the parts of a file that are not holes.
-fn copy_sparse(source: &Path, target: &mut File) -> io::Result<()> {
-    let mut source = File::open(source)?;
-    target.set_len(source.metadata()?.len())?;
-    let mut end = 0;
-    loop {
-        let start = match lseek(&source, end, Whence::SeekData) {
-            Err(Errno::ENXIO) => return Ok(()),
-            start => start?,
-        };
-        end = lseek(&source, start, Whence::SeekHole)?;
-        source.seek(SeekFrom::Start(start.unsigned_abs()))?;
-        target.seek(SeekFrom::Start(start.unsigned_abs()))?;
-        io::copy(&mut (&source).take(end.abs_diff(start)), target)?;
     }
 }
 
@@ -102,8 +83,29 @@ impl Files {
     /// longer change the volume.
     fn cut_off_writers(&self, id: &str) -> io::Result<()> {
         let draft = self.disks.join("draft");
-        copy_sparse(&self.disks.join(id), &mut File::create(&draft)?)?;
+        copy_sparse(&self.disks.join(id), &draft)?;
         fs::rename(draft, self.disks.join(id))
+    }
+
+    fn fill(&self, disks: &[(&str, u32, Content)]) -> io::Result<()> {
+        let mut in_use = Vec::new();
+        for &(id, size_gib, content) in disks {
+            let path = self.disks.join(id);
+            match content {
+                Content::Zeros => {}
+                Content::Noise => fill_with_noise(&mut File::create(path)?, bytes(size_gib))?,
+                Content::CopyOf(source) if self.plugged.keys().any(|(id, _)| id == source) => {
+                    in_use.push((self.disks.join(source), path));
+                }
+                Content::CopyOf(source) => copy_sparse(&self.disks.join(source), &path)?,
+            }
+        }
+        copy_at_one_moment(&in_use)?;
+        disks.iter().try_for_each(|&(id, size_gib, _)| self.set_size(id, size_gib))
+    }
+
+    fn set_size(&self, id: &str, size_gib: u32) -> io::Result<()> {
+        File::options().write(true).open(self.disks.join(id))?.set_len(bytes(size_gib))
     }
 
     fn release(&self, device: &LoopDevice, removal: Removal) -> io::Result<()> {
@@ -130,14 +132,12 @@ impl Files {
 
 impl Disks for Files {
     fn create(&mut self, id: &str, size_gib: u32, content: Content) -> io::Result<()> {
-        let path = self.disks.join(id);
-        let mut file = File::create_new(&path)?;
-        let filled = match content {
-            Content::Zeros => Ok(()),
-            Content::Noise => fill_with_noise(&mut file, bytes(size_gib)),
-            Content::CopyOf(source) => copy_sparse(&self.disks.join(source), &mut file),
-        };
-        filled.and_then(|()| file.set_len(bytes(size_gib))).inspect_err(|_| drop(fs::remove_file(path)))
+        self.create_together(&[(id, size_gib, content)])
+    }
+
+    fn create_together(&mut self, disks: &[(&str, u32, Content)]) -> io::Result<()> {
+        disks.iter().try_for_each(|(id, ..)| File::create_new(self.disks.join(id)).map(drop))?;
+        self.fill(disks).inspect_err(|_| disks.iter().for_each(|(id, ..)| drop(self.delete(id))))
     }
 
     fn delete(&mut self, id: &str) -> io::Result<()> {
@@ -145,7 +145,7 @@ impl Disks for Files {
     }
 
     fn grow(&mut self, id: &str, size_gib: u32) -> io::Result<()> {
-        File::options().write(true).open(self.disks.join(id))?.set_len(bytes(size_gib))?;
+        self.set_size(id, size_gib)?;
         let devices = self.plugged.iter().filter(|((other, _), _)| other == id).map(|(_, it)| &it.device);
         devices.filter(|device| device.is_backed_by(&self.disks)).try_for_each(LoopDevice::follow_file_size)
     }

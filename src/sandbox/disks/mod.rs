@@ -1,6 +1,8 @@
 //! Where the content of volumes and snapshots is kept.
 
+mod copy;
 mod files;
+mod hold;
 mod loop_device;
 
 use std::collections::BTreeMap;
@@ -38,6 +40,11 @@ pub enum Removal {
 /// Stores a disk for each volume and each snapshot, under its id. An instance is given by its node number.
 pub trait Disks: Send {
     fn create(&mut self, id: &str, size_gib: u32, content: Content) -> io::Result<()>;
+
+    /// Creates several disks, whose sources are all copied at one moment.
+    fn create_together(&mut self, disks: &[(&str, u32, Content)]) -> io::Result<()> {
+        disks.iter().try_for_each(|&(id, size_gib, content)| self.create(id, size_gib, content))
+    }
 
     fn delete(&mut self, id: &str) -> io::Result<()>;
 

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 
 pub use document::Policy;
 
+use super::ACCOUNT;
 use super::api::{ApiError, Request};
 use super::resources::Tags;
 use super::world::World;
-use super::{ACCOUNT, REGION};
 
 /// One action on one resource.
 struct Access {
@@ -21,12 +21,11 @@ struct Access {
 }
 
 impl Access {
-    fn new(action: &str, kind: &str, id: &str) -> Self {
+    fn new(region: &str, action: &str, kind: &str, id: &str) -> Self {
         let account = if kind == "snapshot" { "" } else { ACCOUNT };
         let resource =
-            if kind.is_empty() { "*".into() } else { format!("arn:aws:ec2:{REGION}:{account}:{kind}/{id}") };
+            if kind.is_empty() { "*".into() } else { format!("arn:aws:ec2:{region}:{account}:{kind}/{id}") };
         Self { action: format!("ec2:{action}"), resource, context: BTreeMap::new() }
-            .with("aws:RequestedRegion", REGION)
     }
 
     fn with(mut self, key: &str, value: &str) -> Self {
@@ -36,6 +35,10 @@ impl Access {
 
     fn with_tags(self, prefix: &str, tags: &Tags) -> Self {
         tags.iter().fold(self, |access, (key, value)| access.with(&format!("{prefix}/{key}"), value))
+    }
+
+    fn on_resource_with(self, tags: &Tags) -> Self {
+        self.with_tags("aws:ResourceTag", tags).with_tags("ec2:ResourceTag", tags)
     }
 
     fn requesting(self, tags: &Tags) -> Self {
@@ -57,10 +60,17 @@ fn resource_ids<'a>(world: &'a World, request: &'a Request) -> Vec<&'a str> {
     ids
 }
 
+/// CopySnapshot also needs its source, which may be in the other region.
+fn source_of_copy(world: &World, request: &Request) -> Option<Access> {
+    let home = world.region(request.get("SourceRegion")?)?;
+    let source = home.snapshot(request.get("SourceSnapshotId")?).ok()?;
+    Some(Access::new(home.name, request.action(), "snapshot", &source.id).on_resource_with(&source.tags))
+}
+
 fn needs(world: &World, request: &Request) -> Result<Vec<Access>, ApiError> {
     let action = request.action();
     if request.is_read() {
-        return Ok(vec![Access::new(action, "", "")]);
+        return Ok(vec![Access::new(world.name, action, "", "")]);
     }
     let named = request.tag_list("Tag").into_iter();
     let named: Tags = named.map(|(key, value)| (key.into(), value.unwrap_or_default().into())).collect();
@@ -73,18 +83,22 @@ fn needs(world: &World, request: &Request) -> Result<Vec<Access>, ApiError> {
             Some("snap") => "snapshot",
             _ => "instance",
         };
-        let access = Access::new(action, kind, id).with_tags("aws:ResourceTag", tags);
-        needs.push(access.with_tags("ec2:ResourceTag", tags).requesting(&named));
+        needs.push(Access::new(world.name, action, kind, id).on_resource_with(tags).requesting(&named));
     }
+    needs.extend(source_of_copy(world, request));
     let made = match action {
         "CreateVolume" | "CopyVolumes" => "volume",
-        "CreateSnapshot" | "CreateSnapshots" => "snapshot",
+        "CreateSnapshot" | "CreateSnapshots" | "CopySnapshot" => "snapshot",
         _ => return Ok(needs),
     };
     let tags = request.creation_tags(made)?;
-    needs.push(Access::new(action, made, "*").requesting(&tags));
+    needs.push(Access::new(world.name, action, made, "*").requesting(&tags));
     if !tags.is_empty() {
-        needs.push(Access::new("CreateTags", made, "*").requesting(&tags).with("ec2:CreateAction", action));
+        needs.push(
+            Access::new(world.name, "CreateTags", made, "*")
+                .requesting(&tags)
+                .with("ec2:CreateAction", action),
+        );
     }
     Ok(needs)
 }
@@ -94,6 +108,7 @@ impl Policy {
         let action = format!("ec2:{}", request.action());
         let mut needs = needs(world, request)?
             .into_iter()
+            .map(|it| it.with("aws:RequestedRegion", world.name))
             .map(|it| it.with_tags("aws:PrincipalTag", &self.principal_tags));
         let (action, resource) = match needs.find(|access| !self.allows(access)) {
             Some(denied) => (denied.action, denied.resource),

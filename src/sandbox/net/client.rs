@@ -12,8 +12,8 @@ use crate::sandbox::Region;
 use crate::sandbox::api::Request;
 
 impl Region {
-    /// Returns a value for the SDK's `http_client` setting. It sends every request to this region,
-    /// whatever the endpoint.
+    /// Returns a value for the SDK's `http_client` setting. It sends every request to the sandbox,
+    /// whatever the endpoint. See [`Region::add_second_region`] for which region answers.
     pub fn http_client(&self) -> SharedHttpClient {
         let region = self.clone();
         http_client_fn(move |settings, _| {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -11,16 +11,17 @@ use tokio::net::{UnixListener, UnixStream};
 
 use crate::sandbox::api::is_action;
 use crate::sandbox::directory::CONTROL_SOCKET;
-use crate::sandbox::{Fault, Hazards, InstanceState, Region};
+use crate::sandbox::{Fault, Hazards, InstanceState, Outage, Region};
 
 const LONGEST_COMMAND: u64 = 1 << 16;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
-    /// Returns the region's current state, as a [`Truth`](crate::sandbox::Truth) with its `hazards`.
+    /// Returns the region's current state, as a [`Truth`](crate::sandbox::Truth) with its `hazards` and
+    /// `snapshot_copies`.
     State,
     Inject(Fault),
-    /// Clears the faults, and switches the hazards off.
+    /// Clears the faults, and switches the hazards off, in both regions.
     Clear,
     SetInstanceState {
         id: String,
@@ -44,6 +45,7 @@ impl Command {
             Self::State => {
                 let mut state = serde_json::to_value(region.truth())?;
                 state["hazards"] = region.with(|world| serde_json::to_value(&world.hazards))?;
+                state["snapshot_copies"] = serde_json::to_value(region.snapshot_copies())?;
                 return Ok(state);
             }
             Self::Inject(fault) => {
@@ -52,12 +54,14 @@ impl Command {
                 region.inject(fault);
             }
             Self::Clear => {
-                region.clear_faults();
-                region.hazards(|hazards| *hazards = Hazards::default());
+                for region in region.both() {
+                    region.clear_faults();
+                    region.hazards(|hazards| *hazards = Hazards::default());
+                }
             }
-            Self::SetInstanceState { id, state } => region.set_instance_state(&id, state)?,
+            Self::SetInstanceState { id, state } => region.home_of(&id).set_instance_state(&id, state)?,
             Self::SetImpaired { id, impaired } => {
-                region.edit_volume(&id, |volume| volume.impaired = impaired)?
+                region.home_of(&id).edit_volume(&id, |volume| volume.impaired = impaired)?
             }
             Self::ExpireTokens => region.expire_tokens(),
         }
@@ -72,6 +76,8 @@ pub enum HazardCommand {
     NewIdsUnknownFor(Duration),
     SearchTime(Duration),
     ZoneDown(String),
+    ZoneLost(String, Outage),
+    RegionLost(Outage),
     KeyWithoutReEncrypt(String),
     RefuseLocksWhilePending,
     DelayWrite { action: String, by: Duration },
@@ -80,10 +86,6 @@ pub enum HazardCommand {
 }
 
 impl HazardCommand {
-    pub async fn send(&self, dir: &Path) -> anyhow::Result<()> {
-        send(self, dir).await.map(drop)
-    }
-
     fn apply(self, region: &Region) -> anyhow::Result<()> {
         match self {
             Self::RowLag => {
@@ -93,12 +95,9 @@ impl HazardCommand {
             }
             Self::NewIdsUnknownFor(time) => region.hazards(|it| it.new_ids_unknown_for = time),
             Self::SearchTime(time) => region.hazards(|it| it.search_time = time),
-            Self::ZoneDown(zone) => {
-                let zones: Vec<_> =
-                    region.with(|world| world.model.zones.iter().map(|it| it.name.clone()).collect());
-                ensure!(zones.contains(&zone), "there is no zone '{zone}'; use {}", zones.join(", "));
-                region.hazards(|it| it.zones_down.extend([zone]));
-            }
+            Self::ZoneDown(zone) => home_of_zone(region, &zone)?.hazards(|it| it.zones_down.extend([zone])),
+            Self::ZoneLost(zone, outage) => home_of_zone(region, &zone)?.lose_zone(&zone, outage),
+            Self::RegionLost(outage) => region.lose_region(outage),
             Self::KeyWithoutReEncrypt(key) => region.hazards(|it| it.keys_without_re_encrypt.extend([key])),
             Self::RefuseLocksWhilePending => region.hazards(|it| it.refuse_locks_while_pending = true),
             Self::DelayWrite { action, by } => {
@@ -107,15 +106,54 @@ impl HazardCommand {
                 region.delay_write(&action, by);
             }
             Self::StaleRow { id, age } => {
+                let region = region.home_of(&id);
                 let is_known = region.volume(&id).is_some()
                     || region.snapshot(&id).is_some()
                     || region.instance(&id).is_some();
                 ensure!(is_known, "the sandbox has no volume, snapshot or instance '{id}'");
                 region.stale_row(&id, age);
             }
-            Self::HibernateSpot(id) => region.hibernate_spot(&id)?,
+            Self::HibernateSpot(id) => region.home_of(&id).hibernate_spot(&id)?,
         }
         Ok(())
+    }
+}
+
+fn home_of_zone(region: &Region, zone: &str) -> anyhow::Result<Region> {
+    let home = region.home_of(zone);
+    let zones: Vec<_> = home.with(|world| world.model.zones.iter().map(|it| it.name.clone()).collect());
+    ensure!(zones.iter().any(|it| it == zone), "there is no zone '{zone}'; use {}", zones.join(", "));
+    Ok(home)
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Hazard(HazardCommand),
+    Other(Command),
+}
+
+/// An order for one of the regions. One that names an id or a zone goes to the region that has it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Addressed {
+    pub region: String,
+    pub order: Order,
+}
+
+impl Addressed {
+    pub async fn send(&self, dir: &Path) -> anyhow::Result<Value> {
+        send(self, dir).await
+    }
+
+    fn apply(self, region: &Region) -> anyhow::Result<Value> {
+        let regions = region.both();
+        let Some(region) = regions.iter().find(|region| region.name() == self.region) else {
+            let names: Vec<_> = regions.iter().map(Region::name).collect();
+            bail!("there is no region '{}'; use {}", self.region, names.join(", "));
+        };
+        match self.order {
+            Order::Hazard(command) => command.apply(region).map(|()| Value::Null),
+            Order::Other(command) => command.apply(region),
+        }
     }
 }
 
@@ -145,8 +183,8 @@ pub fn serve_commands(socket: &Path, region: Region) -> anyhow::Result<impl Futu
 }
 
 fn carry_out(request: &[u8], region: &Region) -> anyhow::Result<Value> {
-    match serde_json::from_slice::<HazardCommand>(request) {
-        Ok(command) => command.apply(region).map(|()| Value::Null),
+    match serde_json::from_slice::<Addressed>(request) {
+        Ok(addressed) => addressed.apply(region),
         Err(_) => serde_json::from_slice::<Command>(request)?.apply(region),
     }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{ACCESS_KEY, SECRET_KEY};
 use crate::sandbox::resources::{Instance, Millis};
 use crate::sandbox::world::{HOUR, World};
-use crate::sandbox::{ACCOUNT, REGION, Region};
+use crate::sandbox::{ACCOUNT, Region};
 
 const TTL_HEADER: &str = "x-aws-ec2-metadata-token-ttl-seconds";
 const TOKEN_HEADER: &str = "x-aws-ec2-metadata-token";
@@ -53,7 +53,7 @@ fn document(world: &World, instance: &Instance, path: &str) -> Option<String> {
             "availabilityZone": instance.zone,
             "instanceId": instance.id,
             "instanceType": instance.instance_type,
-            "region": REGION,
+            "region": world.name,
         });
         return Some(identity.to_string());
     }
@@ -64,7 +64,7 @@ fn document(world: &World, instance: &Instance, path: &str) -> Option<String> {
     Some(match path {
         "instance-id" => instance.id.clone(),
         "instance-type" => instance.instance_type.clone(),
-        "placement/region" => REGION.into(),
+        "placement/region" => world.name.into(),
         "placement/availability-zone" => instance.zone.clone(),
         "placement/availability-zone-id" => world.model.zone_id(&instance.zone)?.into(),
         "outpost-arn" => instance.outpost_arn.clone()?,

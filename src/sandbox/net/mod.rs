@@ -5,7 +5,7 @@ mod control;
 mod metadata;
 mod server;
 
-pub use control::{Command, HazardCommand, serve_commands};
+pub use control::{Addressed, Command, HazardCommand, Order, serve_commands};
 pub use server::Server;
 
 use super::api::Reply;

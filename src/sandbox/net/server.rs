@@ -13,8 +13,8 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::{ACCESS_KEY, SECRET_KEY, metadata};
+use crate::sandbox::Region;
 use crate::sandbox::api::Request;
-use crate::sandbox::{REGION, Region};
 
 /// Serves until it is dropped.
 pub struct Server {
@@ -43,25 +43,26 @@ impl Server {
 
     /// Starts an instance's metadata service, and returns its URL.
     pub async fn serve_metadata(&self, instance_id: &str) -> io::Result<String> {
-        let instance = self.region.instance(instance_id).ok_or(io::ErrorKind::NotFound)?;
+        let region = self.region.home_of(instance_id);
+        let instance = region.instance(instance_id).ok_or(io::ErrorKind::NotFound)?;
         let port = if self.port == 0 { 0 } else { usize::from(self.port) + instance.node };
         let port = port.try_into().map_err(|_| io::Error::other(format!("there is no port {port}")))?;
-        listen(port, metadata::router(self.region.clone(), instance.id), &self.stop).await
+        listen(port, metadata::router(region, instance.id), &self.stop).await
     }
 
     /// Returns the environment for a process that is not on an instance. Its metadata requests fail at once.
     pub fn env(&self) -> Vec<(String, String)> {
-        self.variables(&self.ec2_url)
+        self.variables(&self.region, &self.ec2_url)
     }
 
     /// Starts an instance's metadata service, and returns the environment for a process on that instance.
     pub async fn env_for(&self, instance_id: &str) -> io::Result<Vec<(String, String)>> {
-        Ok(self.variables(&self.serve_metadata(instance_id).await?))
+        Ok(self.variables(&self.region.home_of(instance_id), &self.serve_metadata(instance_id).await?))
     }
 
-    fn variables(&self, metadata_url: &str) -> Vec<(String, String)> {
+    fn variables(&self, region: &Region, metadata_url: &str) -> Vec<(String, String)> {
         let variables = [
-            ("AWS_REGION", REGION),
+            ("AWS_REGION", region.name()),
             ("AWS_ACCESS_KEY_ID", ACCESS_KEY),
             ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
             ("AWS_ENDPOINT_URL_EC2", &self.ec2_url),
