@@ -14,6 +14,16 @@ namespace "*" {
     path "zonal-csi/moves/*" {
       capabilities = ["read"]
     }
+
+    # To tell this cluster's sets of snapshots from those of other clusters.
+    path "zonal-csi/origin" {
+      capabilities = ["read", "write"]
+    }
+
+    # To keep the snapshots that a restore is using, and to note that its old volumes have been tagged.
+    path "zonal-csi/restores/*" {
+      capabilities = ["read", "write"]
+    }
   }
 }
 
@@ -36,7 +46,7 @@ namespace "zonal-csi" {
       capabilities = ["read"]
     }
 
-    # To see which volumes should grow, and to keep the history of their usage.
+    # To see which volumes should grow or have snapshots taken, and to keep the history of their usage.
     path "zonal-csi/volumes/*" {
       capabilities = ["read"]
     }

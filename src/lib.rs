@@ -12,5 +12,6 @@ pub mod orchestrator;
 mod replace;
 pub mod sandbox;
 mod selftest;
+mod sets;
 pub mod steward;
 pub mod telemetry;

@@ -87,6 +87,40 @@ groups:
           summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot grow as it should. The cause is: {{ $labels.cause }}."
           description: "Run `zonal-csi explain {{ $labels.volume_id }}`."
           runbook: docs/troubleshooting.md#a-volume-is-full-or-filling
+      - alert: ZonalCsiSnapshotsOverdue
+        expr: >-
+          max by (claim_namespace, claim, region) (zonal_csi_steward_snapshot_set_age_seconds)
+          > on (claim_namespace, claim) group_left 2 * max by (claim_namespace, claim) (zonal_csi_steward_snapshot_interval_seconds) + 1800
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The newest complete set of snapshots of {{ $labels.claim_namespace }}/{{ $labels.claim }} in {{ $labels.region }} is {{ $value | humanizeDuration }} old."
+          description: "A restore would lose that much. The claim's Events, or the leading steward's log, give the cause."
+          runbook: docs/troubleshooting.md#snapshots-are-overdue-or-failing
+      - alert: ZonalCsiSnapshotsFailing
+        expr: max by (claim_namespace, claim, cause) (zonal_csi_steward_snapshot_trouble) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The schedule of {{ $labels.claim_namespace }}/{{ $labels.claim }} is not carried out in full. The cause is: {{ $labels.cause }}."
+          description: "The claim's Events, or the leading steward's log, say what to do."
+          runbook: docs/troubleshooting.md#snapshots-are-overdue-or-failing
+      - alert: ZonalCsiSnapshotQuotaNear
+        expr: max by (region) (zonal_csi_steward_region_snapshots{kind="expected"}) >= 0.8 * max by (region) (zonal_csi_steward_region_snapshot_quota)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.region }} will have {{ $value }} snapshots, which is near its quota."
+          description: "At the quota, no snapshot is taken and no volume is moved. Keep fewer, or have it raised."
+          runbook: docs/troubleshooting.md#the-snapshot-quota-is-near
+      - alert: ZonalCsiRestoreUnfinished
+        expr: max by (claim_namespace, claim) (zonal_csi_steward_restore_unfinished) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The restore of {{ $labels.claim_namespace }}/{{ $labels.claim }} was interrupted, and its workload may be down."
+          description: "The claim's Events, or the leading steward's log, have the command that finishes it."
+          runbook: docs/troubleshooting.md#a-restore-is-unfinished
       - alert: ZonalCsiVolumeNotCreated
         expr: max by (nomad_namespace, nomad_job) (zonal_csi_steward_allocations_without_volumes) > 0
         for: 10m

@@ -162,10 +162,12 @@ controller:
     capabilities: {drop: [ALL]}
 
 steward:
-  # Runs the steward, which gets pods running again when their node has died or their zone has no room, and grows volumes.
+  # Runs the steward, which gets pods running again when their node has died or their zone has no room, grows volumes, and takes scheduled snapshots.
   enabled: true
   # The most that any volume is grown to, such as `4Ti`, whatever its claim or its class asks for.
   maxGrowUpTo: ""
+  # The regions that schedules may copy snapshots to, each with its KMS key, or `""` for its default key: `{us-west-2: ""}`.
+  copyRegions: {}
   # The steward's ports.
   ports: {health: 9811, metrics: 3303}
   # More flags for the steward.

@@ -135,6 +135,8 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, delete]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
   - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}

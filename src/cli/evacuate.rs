@@ -1,16 +1,13 @@
 //! `zonal-csi evacuate`.
 
-use std::{
-    cell::RefCell,
-    io::{self, IsTerminal},
-    process::ExitCode,
-};
+use std::{cell::RefCell, process::ExitCode};
 
 use anyhow::bail;
 use clap::{Args, builder::styling::Style};
 use serde::Serialize;
 
 use super::{
+    consent,
     moving::{MovingArgs, zone},
     orchestrator::Choice,
     progress::{Progress, tell},
@@ -143,7 +140,9 @@ impl EvacuateArgs {
             return Ok(report);
         }
         eprint!("{}", Page::plain(|page| print(page, &report)));
-        self.ask().await?;
+        if !self.yes && consent::can_ask() {
+            consent::ask("Each of these workloads will be restarted once. Go on?").await?;
+        }
 
         schedule.leaving.iter().for_each(|departure| progress.introduce(&departure.volumes));
         let report = RefCell::new(report);
@@ -167,18 +166,6 @@ impl EvacuateArgs {
         };
         evacuation.carry_out(&schedule.leaving, self.max_moves.into(), ended).await;
         Ok(report.into_inner())
-    }
-
-    async fn ask(&self) -> anyhow::Result<()> {
-        if self.yes || !io::stdin().is_terminal() {
-            return Ok(());
-        }
-        eprint!("Each of these workloads will be restarted once. Go on? [y/N] ");
-        let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
-        let is_yes =
-            answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()));
-        anyhow::ensure!(is_yes, "nothing was changed");
-        Ok(())
     }
 }
 

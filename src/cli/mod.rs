@@ -1,6 +1,8 @@
 //! Flags and subcommands: wiring and printing only.
 
 mod aws;
+mod claims;
+mod consent;
 mod controller;
 mod demo;
 mod doctor;
@@ -11,6 +13,8 @@ mod evacuate;
 mod explain;
 mod grow;
 mod iam_policy;
+#[doc(hidden)]
+pub mod in_process;
 mod input;
 mod logging;
 mod metadata_sources;
@@ -27,12 +31,14 @@ mod prune;
 mod relocate;
 mod repeats;
 mod report;
+mod restore;
 mod sandbox;
 mod sandbox_control;
 mod selftest;
 mod serve;
 mod serve_args;
 mod signals;
+mod snapshots;
 mod steward;
 mod switch;
 mod target;
@@ -42,8 +48,20 @@ use std::{ffi::OsString, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-const FOR_OPERATORS: [&str; 9] =
-    ["explain", "volumes", "doctor", "move", "evacuate", "prune", "grow", "migrate", "iam-policy"];
+const FOR_OPERATORS: [&str; 12] = [
+    "explain",
+    "volumes",
+    "doctor",
+    "move",
+    "evacuate",
+    "snapshots",
+    "restore",
+    "recover",
+    "prune",
+    "grow",
+    "migrate",
+    "iam-policy",
+];
 
 /// A CSI driver for Amazon EBS on Kubernetes and Nomad.
 #[derive(Parser, Debug)]
@@ -84,8 +102,8 @@ enum Command {
     /// terminated, so that its workloads can start elsewhere. On Kubernetes, follow moves the volumes of a pod
     /// that cannot be scheduled in their zone to a zone where it can, if their claims or StorageClasses have
     /// the annotation zonal.ebs.csi/follow=true. On Nomad, it creates the missing per_alloc volumes of jobs
-    /// that name a template. On both, it grows the volumes that have opted in before they are full, and reports
-    /// volumes that are impaired or registered twice.
+    /// that name a template. On both, it grows the volumes that have opted in before they are full, takes the
+    /// snapshots that schedules ask for, and reports volumes that are impaired or registered twice.
     ///
     /// Several stewards may run at once. They elect a leader, and only the leader runs the loops.
     Steward(steward::StewardArgs),
@@ -124,7 +142,26 @@ enum Command {
     /// It shows its plan, and then moves each workload as move --restart does: one replica of a set at a time,
     /// and only while the others are ready.
     Evacuate(evacuate::EvacuateArgs),
-    /// List the sources that moves have left behind, and delete old ones if told to
+    /// List the sets of snapshots of a workload, a namespace or the region, or take or delete one
+    ///
+    /// A set is a snapshot of each of a workload's volumes, all from one moment. To have the steward take them, annotate
+    /// a claim or its class with zonal.ebs.csi/snapshots="every=1h, hourly=24, daily=7", or on Nomad put snapshots in a
+    /// variable.
+    Snapshots(snapshots::SnapshotsArgs),
+    /// Put a workload's volumes back to a set of snapshots, or restore them beside the originals
+    ///
+    /// It makes the new volumes first. Then it stops the workload, gives them the names of its claims or its Nomad
+    /// volumes, and waits until it is ready again. The old volumes are kept, and --undo gives them their names back. A
+    /// claim that has been deleted is made again.
+    ///
+    /// If a restore is interrupted, run the same command again.
+    Restore(restore::RestoreArgs),
+    /// Restore every workload of a zone that is lost, in other zones, from its latest set of snapshots
+    ///
+    /// It needs nothing from that zone. It first shows what each workload would lose, and goes on only with your
+    /// consent. For a zone that still works, use evacuate, which loses nothing.
+    Recover(restore::RecoverArgs),
+    /// List the volumes and the sets that moves, restores and schedules have left behind, and delete old volumes if told to
     ///
     /// A source is deleted only if its copy is alive, and never while it is attached or bound.
     Prune(prune::PruneArgs),
@@ -160,6 +197,9 @@ impl Command {
             Self::Demo => demo::run().await?,
             Self::Move(args) => relocate::run(args).await?,
             Self::Evacuate(args) => return evacuate::run(args).await,
+            Self::Snapshots(args) => return args.run().await,
+            Self::Restore(args) => return args.run().await,
+            Self::Recover(args) => return args.run().await,
             Self::Prune(args) => return prune::run(args).await,
             Self::Grow(args) => return grow::run(&args),
             Self::Modify(args) => return modify::run(args).await,

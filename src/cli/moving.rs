@@ -1,4 +1,4 @@
-//! What `move` and `evacuate` share: their flags, and their connection to the orchestrator.
+//! What the commands that replace volumes share: their flags, and their connection to the orchestrator.
 
 use std::{
     path::{Path, PathBuf},
@@ -32,15 +32,15 @@ pub(super) struct MovingArgs {
     #[arg(long)]
     pub dry_run: bool,
 
-    /// How long to wait for each thing that the move needs of the orchestrator: for the workload to stop, for a
+    /// How long to wait for each thing that is needed of the orchestrator: for the workload to stop, for a
     /// disruption budget, or for the workload to be ready. It does not limit how long a snapshot takes
     #[arg(long, default_value = "30m", value_parser = duration, value_name = "DURATION")]
     pub wait: Duration,
 
-    /// Have EC2 fill each copy at this many MiB/s, from 100 to 300, so that it is soon at full speed. AWS charges
+    /// Have EC2 fill each new volume at this many MiB/s, from 100 to 300, so that it is soon at full speed. AWS charges
     /// for this
     #[arg(long, value_parser = clap::value_parser!(u32).range(100..=300), value_name = "MIB_PER_S")]
-    initialization_rate: Option<u32>,
+    pub initialization_rate: Option<u32>,
 
     /// A Nomad volume's specification, for its secrets and mount flags, or - for standard input. Repeat it for
     /// each volume that has any
@@ -49,7 +49,7 @@ pub(super) struct MovingArgs {
 
     /// The plugin that the claims or the Nomad volumes belong to
     #[arg(long, default_value = DEFAULT_DRIVER_NAME, value_parser = driver_name, value_name = "NAME")]
-    driver_name: String,
+    pub driver_name: String,
 
     #[command(flatten)]
     pub cluster: OrchestratorArgs,
@@ -70,6 +70,10 @@ impl MovingArgs {
     }
 
     pub fn allocations(&self) -> anyhow::Result<Allocations> {
+        Ok(Allocations { specs: self.specs()?, nomad: Nomad::from_env()?, driver: self.driver_name.clone() })
+    }
+
+    pub fn specs(&self) -> anyhow::Result<Vec<Spec>> {
         let read =
             |path: &PathBuf| read_spec(path).with_context(|| format!("cannot use --spec {}", path.display()));
         let specs: Vec<Spec> = self.spec.iter().map(read).collect::<Result<_, _>>()?;
@@ -78,7 +82,7 @@ impl MovingArgs {
                 specs[..index].iter().any(|it| (&it.namespace, &it.id) == (&spec.namespace, &spec.id));
             anyhow::ensure!(!is_repeat, "more than one --spec is for the volume {:?}; pass one", spec.id);
         }
-        Ok(Allocations { nomad: Nomad::from_env()?, driver: self.driver_name.clone(), specs })
+        Ok(specs)
     }
 
     /// Returns what to apply by hand for each volume that is swapped, and whose name does not refer to its copy.

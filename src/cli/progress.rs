@@ -21,6 +21,19 @@ pub(super) fn tell(line: impl Display) {
     drop(writeln!(io::stderr(), "{line}"));
 }
 
+/// Prints each new step of several pieces of work, once.
+#[derive(Default)]
+pub(super) struct Lines(Mutex<BTreeSet<String>>);
+
+impl Lines {
+    pub fn show(&self, name: &str, doing: &str) {
+        let line = format!("{name}: {doing}").replace(char::is_control, " ");
+        if self.0.lock().insert(line.clone()) {
+            tell(line);
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Progress {
     bars: MultiProgress,

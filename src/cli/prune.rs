@@ -7,15 +7,19 @@ use serde::Serialize;
 
 use super::{
     aws::AwsArgs,
+    claims::Cluster,
+    driver_name::{DEFAULT_DRIVER_NAME, driver_name},
     duration::duration,
     orchestrator::{Choice, OrchestratorArgs},
+    progress::tell,
     report::{OutputArgs, Page},
 };
 use crate::{
     ec2::Ec2,
-    model::{Error, VolumeId},
-    orchestrator::kubernetes,
+    model::{Error, VolumeId, listed, shell_word},
+    orchestrator::{catalog::Catalog, kubernetes},
     replace::prune::{Pruning, Source},
+    sets::{self, Leftover},
 };
 
 #[derive(Args, Debug)]
@@ -41,6 +45,10 @@ pub struct PruneArgs {
     #[arg(long, default_value_t = 100, value_name = "COUNT")]
     max_deletions: usize,
 
+    /// The plugin whose schedules count when sets of snapshots are listed
+    #[arg(long, default_value = DEFAULT_DRIVER_NAME, value_parser = driver_name, value_name = "NAME")]
+    driver_name: String,
+
     #[command(flatten)]
     output: OutputArgs,
 
@@ -54,6 +62,8 @@ pub struct PruneArgs {
 #[derive(Serialize)]
 struct Report {
     sources: Vec<Row>,
+    /// The sets of snapshots that no schedule will delete.
+    sets: Vec<Leftover>,
 }
 
 #[derive(Serialize)]
@@ -89,7 +99,7 @@ pub async fn run(args: PruneArgs) -> anyhow::Result<ExitCode> {
         !args.delete || due <= args.max_deletions,
         "{due} sources are due, which is more than --max-deletions; raise that, or choose fewer"
     );
-    let mut report = Report { sources: Vec::new() };
+    let mut report = Report { sources: Vec::new(), sets: Vec::new() };
     for source in sources {
         let mut row = Row { source, is_deleted: false, error: None };
         if is_chosen && row.source.kept_because.is_none() {
@@ -97,12 +107,29 @@ pub async fn run(args: PruneArgs) -> anyhow::Result<ExitCode> {
         }
         report.sources.push(row);
     }
+    if args.volume.is_empty() {
+        match args.leftovers(&ec2).await {
+            Ok(sets) => report.sets = sets,
+            Err(error) => tell(format_args!("note: the sets of snapshots are not listed: {error}")),
+        }
+    }
     let is_refused =
         |row: &Row| row.error.is_some() || (!args.volume.is_empty() && row.source.kept_because.is_some());
-    args.output.finish(&report, |page| print(page, &report, is_chosen), report.sources.iter().any(is_refused))
+    let print = |page: &mut Page| {
+        print_sources(page, &report.sources, is_chosen);
+        print_sets(page, &report.sets, ec2.region());
+    };
+    args.output.finish(&report, print, report.sources.iter().any(is_refused))
 }
 
 impl PruneArgs {
+    async fn leftovers(&self, ec2: &Ec2) -> anyhow::Result<Vec<Leftover>> {
+        let found = sets::of_namespace(ec2, None).await?;
+        let cluster = Cluster::connect(&self.cluster, None, &self.driver_name, Vec::new()).await?;
+        Ok(sets::leftovers(&found, ec2.region(), cluster.as_ref().map(|it| &*it.names as &dyn Catalog))
+            .await?)
+    }
+
     /// Deletes a source and its released PersistentVolume, or else only asks IAM whether it could.
     async fn delete(&self, ec2: &Ec2, row: &mut Row, is_real: bool) -> Result<(), Error> {
         let id = &row.source.id;
@@ -119,7 +146,25 @@ impl PruneArgs {
     }
 }
 
-fn print(page: &mut Page, Report { sources }: &Report, is_chosen: bool) {
+fn print_sets(page: &mut Page, sets: &[Leftover], region: &str) {
+    if sets.is_empty() {
+        return;
+    }
+    page.line("");
+    page.line("These sets of snapshots are billed, and no schedule of this cluster deletes them. Each command deletes that data for good.");
+    for Leftover { namespace, claims, left_because, sets, newest } in sets {
+        let claims = listed(claims.iter().map(|claim| format!("{namespace}/{claim}")));
+        let line = format!("{claims}: {} up to {}; {left_because}", sets.len(), newest.strftime("%F %R UTC"));
+        page.line(&page.paint(Style::new(), &line));
+        let ids = Vec::from_iter(sets.iter().map(|id| shell_word(id))).join(" ");
+        page.line(&page.paint(
+            Style::new(),
+            &format!("  AWS_REGION={} zonal-csi snapshots delete {ids}", shell_word(region)),
+        ));
+    }
+}
+
+fn print_sources(page: &mut Page, sources: &[Row], is_chosen: bool) {
     if sources.is_empty() {
         return page.line("No move has left a source in this region.");
     }

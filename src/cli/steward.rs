@@ -1,6 +1,6 @@
 //! `zonal-csi steward`.
 
-use std::{convert::Infallible, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
 
 use clap::{Args, ValueEnum};
 
@@ -14,17 +14,18 @@ use super::{
     target::namespace,
 };
 use crate::{
-    ec2::Ec2,
-    model::{Result, size},
+    ec2::{Ec2, timing::DEFAULT_MAX_WRITE_DELAY},
+    model::{Error, Result, sets, size},
     orchestrator::{
+        catalog::Catalog,
         kubernetes::{
-            self, claim_finder::ClaimFinder, election::Election, events::Events, fencing::Fencing,
-            stranded::Stranded,
+            self, catalog::ClaimCatalog, claim_finder::ClaimFinder, election::Election, events::Events,
+            fencing::Fencing, stranded::Stranded,
         },
         leadership::{self, Lock},
-        nomad::{Nomad, NomadCluster, VariableLock},
+        nomad::{Nomad, NomadCluster, VariableLock, catalog::VolumeCatalog},
     },
-    steward::{self, Fence, Follow, Grow, Nodes, NomadFence, OnDemand, VolumeHealth},
+    steward::{self, Destination, Fence, Follow, Grow, Nodes, NomadFence, OnDemand, Snapshots, VolumeHealth},
     telemetry,
 };
 
@@ -94,6 +95,27 @@ pub struct StewardArgs {
     #[arg(long, value_delimiter = ',', value_parser = namespace, value_name = "NAMESPACE,...")]
     node_plugin_namespace: Vec<String>,
 
+    /// How often to read the schedules of snapshots, and the records of restores; 0s turns schedules off
+    #[arg(long, default_value = "1m", value_parser = usage_interval, value_name = "DURATION")]
+    schedule_interval: Duration,
+
+    /// A region that schedules may copy their sets to, and the KMS key for the copies if that is not the region's
+    /// default one; repeat it for more
+    #[arg(long, value_parser = copy_region, value_delimiter = ',', value_name = "REGION[=KEY]")]
+    copy_region: Vec<(String, Option<String>)>,
+
+    /// The most sets that one schedule may keep in a region
+    #[arg(long, default_value_t = 200, value_name = "COUNT")]
+    max_kept_sets: u32,
+
+    /// How many snapshots the account may have in a region
+    #[arg(long, default_value_t = 100_000, value_name = "COUNT")]
+    snapshot_quota: u32,
+
+    /// The longest that EC2 is assumed to take to take or copy a snapshot whose call got no reply
+    #[arg(long, default_value = humantime::format_duration(DEFAULT_MAX_WRITE_DELAY).to_string(), value_parser = duration, value_name = "DURATION")]
+    max_write_delay: Duration,
+
     #[command(flatten)]
     aws: AwsArgs,
 
@@ -125,6 +147,8 @@ async fn run_on_kubernetes(args: &StewardArgs, terminated: impl Future<Output = 
     };
     let grow = args.grow(claims.clone(), &ec2, home)?;
     let health = VolumeHealth { claims, ec2: ec2.clone() };
+    let snapshots =
+        args.snapshots_on_kubernetes(Stranded { client: client.clone(), driver: driver.clone() }, &ec2)?;
     let follow = Follow {
         cluster: Stranded { client: client.clone(), driver: driver.clone() },
         events: events.clone(),
@@ -139,7 +163,13 @@ async fn run_on_kubernetes(args: &StewardArgs, terminated: impl Future<Output = 
     tracing::info!(identity, "standing for election");
     let election = Election::new(client, args.leader_election_namespace.as_deref(), lease, identity);
     lead_until(terminated, election, || {
-        steward::run_on_kubernetes(fence.clone(), follow.clone(), grow.clone(), health.clone())
+        steward::run_on_kubernetes(
+            fence.clone(),
+            follow.clone(),
+            grow.clone(),
+            snapshots.clone(),
+            health.clone(),
+        )
     })
     .await;
     Ok(())
@@ -151,6 +181,8 @@ async fn run_on_nomad(args: &StewardArgs, terminated: impl Future<Output = ()>) 
     let servers = NomadCluster::new(nomad.clone(), args.driver_name.clone());
     let health = VolumeHealth { claims: servers.clone(), ec2: ec2.clone() };
     let grow = args.grow(servers.clone(), &ec2, "default")?;
+    let snapshots =
+        args.snapshots(VolumeCatalog::for_steward(nomad.clone(), args.driver_name.clone()), &ec2)?;
     let on_demand = OnDemand {
         nomad: nomad.clone(),
         cluster: servers.clone(),
@@ -160,7 +192,13 @@ async fn run_on_nomad(args: &StewardArgs, terminated: impl Future<Output = ()>) 
     let fence = NomadFence { servers, ec2, heartbeat_timeout: args.nomad_heartbeat_timeout };
     let lock = VariableLock::new(nomad, format!("zonal-csi/steward/{}", args.lock_prefix()));
     lead_until(terminated, lock, || {
-        steward::run_on_nomad(fence.clone(), on_demand.clone(), grow.clone(), health.clone())
+        steward::run_on_nomad(
+            fence.clone(),
+            on_demand.clone(),
+            grow.clone(),
+            snapshots.clone(),
+            health.clone(),
+        )
     })
     .await;
     Ok(())
@@ -204,9 +242,45 @@ impl StewardArgs {
         })
     }
 
+    pub(super) fn snapshots_on_kubernetes(&self, cluster: Stranded, ec2: &Ec2) -> anyhow::Result<Snapshots> {
+        let events = Events::new(cluster.client.clone());
+        self.snapshots(ClaimCatalog::for_steward(cluster, events), ec2)
+    }
+
+    fn snapshots(&self, catalog: impl Catalog + 'static, ec2: &Ec2) -> anyhow::Result<Snapshots> {
+        let mut destinations = BTreeMap::new();
+        // The same values may be installed in both regions.
+        for (region, key) in self.copy_region.iter().filter(|(region, _)| region != ec2.region()) {
+            let earlier = destinations
+                .insert(region.clone(), Destination { ec2: ec2.in_region(region), key: key.clone() });
+            anyhow::ensure!(
+                earlier.is_none_or(|it| it.key == *key),
+                "--copy-region gives {region} two keys; give one"
+            );
+        }
+        Ok(Snapshots {
+            catalog: Arc::new(catalog),
+            ec2: ec2.clone(),
+            destinations: Arc::new(destinations),
+            scan_interval: self.schedule_interval,
+            write_delay: self.max_write_delay,
+            most_kept: self.max_kept_sets,
+            quota: self.snapshot_quota,
+        })
+    }
+
     fn lock_prefix(&self) -> String {
         self.driver_name.to_ascii_lowercase().replace('.', "-")
     }
+}
+
+fn copy_region(text: &str) -> Result<(String, Option<String>)> {
+    let (region, key) = text.split_once('=').unwrap_or((text, ""));
+    let (region, key) = (sets::region(region)?, key.trim());
+    if key.starts_with("arn:") && key.split(':').nth(3) != Some(&region) {
+        return Err(Error::invalid(format!("the key must be one of {region}")));
+    }
+    Ok((region, Some(key.to_owned()).filter(|key| !key.is_empty())))
 }
 
 fn usage_interval(text: &str) -> Result<Duration, String> {

@@ -74,6 +74,14 @@ pub(super) fn namespace(text: &str) -> Result<String, &'static str> {
         .ok_or("a namespace has letters, digits and dashes")
 }
 
+pub(super) fn allocation_id(text: &str) -> Result<String, &'static str> {
+    let id = text.trim().to_ascii_lowercase();
+    let is_id = id.len() >= 2 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    is_id
+        .then_some(id)
+        .ok_or("an allocation is named by its id, or the start of it, as nomad job allocs prints it")
+}
+
 fn is_name(text: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     text.starts_with(is_plain) && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')

@@ -11,14 +11,12 @@ use super::{Controller, lookup::absent, snapshot::several};
 use crate::{
     ec2::{Ec2, Evidence, Reading, Selection},
     model::{
-        AttachmentState, Error, Map, Result, Snapshot, SnapshotId, Volume, VolumeId, listed,
-        parameters::SnapshotParameters, quoted, tags,
+        Error, Map, Result, Snapshot, SnapshotId, VolumeId, listed, parameters::SnapshotParameters, quoted,
+        tags,
     },
 };
 
 const ID_PREFIX: &str = "group-";
-/// EC2's limit on the volumes that CreateSnapshots can leave out.
-const MOST_EXCLUDED: usize = 40;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CreateGroup {
@@ -76,16 +74,8 @@ impl Controller {
         let tags = self.config.tagging.for_snapshot(name, own_tags, &parameters.user_tags)?;
         self.check_fast_restore_zones(parameters).await?;
         let make = || async {
-            let mut selection = self.select(volumes).await?;
-            loop {
-                let reply = self.ec2.create_snapshots(&selection, parameters.outpost.as_ref(), &tags).await;
-                // EC2 refuses to exclude a volume that has left the instance since it was read.
-                let has_left = |id: &VolumeId| reply.as_ref().is_err_and(|failure| failure.blames(id));
-                match selection.exclude.iter().position(has_left) {
-                    Some(index) => drop(selection.exclude.remove(index)),
-                    None => return Ok(reply),
-                }
-            }
+            let selection = self.select(volumes).await?;
+            Ok(self.ec2.create_snapshots_of(selection, parameters.outpost.as_ref(), &tags).await)
         };
         let group = &id;
         let read = |ec2: Ec2| async move { ec2.snapshots_in_group(group).await };
@@ -153,39 +143,7 @@ impl Controller {
     /// Finds the one instance that holds all of `volumes`, and lists its other volumes for EC2 to leave out.
     async fn select(&self, volumes: &BTreeSet<VolumeId>) -> Result<Selection> {
         let found = futures::future::try_join_all(volumes.iter().map(|id| self.existing_volume(id))).await?;
-        let holds = |volume: &Volume, id| {
-            volume.attachment_to(id).is_some_and(|a| a.state == AttachmentState::Attached)
-        };
-        let mut holders = found.iter().flat_map(|volume| &volume.attachments).map(|held| &held.instance);
-        let Some(holder) = holders.find(|id| found.iter().all(|volume| holds(volume, *id))) else {
-            let place = |volume: &Volume| match volume.attachments.first() {
-                Some(held) => format!("{} on {}", volume.id, held.instance),
-                None => format!("{} detached", volume.id),
-            };
-            return Err(Error::precondition(format!(
-                "EC2 takes a consistent set only from volumes attached to one instance, and these are not ({}); \
-                 run them on one node, or snapshot them one by one",
-                listed(found.iter().map(place))
-            )));
-        };
-        let instance = self.existing_instance(holder).await?;
-        let mut selection =
-            Selection { instance: instance.id, exclude_boot_volume: true, exclude: Vec::new() };
-        for disk in instance.disks {
-            let Some(volume) = disk.volume else { continue };
-            if instance.root_device.as_ref() == Some(&disk.device) {
-                selection.exclude_boot_volume = !volumes.contains(&volume);
-            } else if !volumes.contains(&volume) {
-                selection.exclude.push(volume);
-            }
-        }
-        if selection.exclude.len() > MOST_EXCLUDED {
-            return Err(Error::precondition(format!(
-                "{holder} has {} other volumes, and EC2 can leave out only {MOST_EXCLUDED}; use a less crowded node",
-                selection.exclude.len()
-            )));
-        }
-        Ok(selection)
+        Selection::of(self.existing_instance(Selection::holder(&found)?).await?, &found)
     }
 
     async fn existing_group(&self, request: Existing, deadline: Instant) -> Result<Vec<Snapshot>> {

@@ -39,6 +39,9 @@ features! {
     Resizing = "resizing", "resizing";
     Snapshots = "snapshots", "snapshots";
     GroupSnapshots = "group-snapshots", "group snapshots";
+    Schedules = "schedules", "scheduled snapshots";
+    RegionCopies = "region-copies", "copies to another region";
+    Restores = "restores", "restores";
     FastRestore = "fast-restore", "fast snapshot restore";
     SnapshotLocks = "snapshot-locks", "snapshot locks";
     Clones = "clones", "clones";
@@ -81,13 +84,14 @@ macro_rules! actions {
 
 actions! {
     ATTACH_VOLUME = "AttachVolume", OTHER_WRITES, IfThrottled, [];
+    COPY_SNAPSHOT = "CopySnapshot", OTHER_WRITES, IfThrottled, [RegionCopies];
     COPY_VOLUMES = "CopyVolumes", OTHER_WRITES, Always, [Clones];
     CREATE_SNAPSHOT = "CreateSnapshot", CREATES_AND_DELETES, IfThrottled, [Snapshots, Moves];
-    CREATE_SNAPSHOTS = "CreateSnapshots", CREATES_AND_DELETES, IfThrottled, [GroupSnapshots];
-    CREATE_TAGS = "CreateTags", TAGS, Always, [Moves, Tags];
+    CREATE_SNAPSHOTS = "CreateSnapshots", CREATES_AND_DELETES, IfThrottled, [GroupSnapshots, Schedules];
+    CREATE_TAGS = "CreateTags", TAGS, Always, [Moves, Restores, Tags];
     CREATE_VOLUME = "CreateVolume", CREATES_AND_DELETES, Always, [];
     DELETE_SNAPSHOT = "DeleteSnapshot", CREATES_AND_DELETES, Always, [Snapshots, Moves];
-    DELETE_TAGS = "DeleteTags", TAGS, Always, [Moves, Tags];
+    DELETE_TAGS = "DeleteTags", TAGS, Always, [Moves, Restores, Tags];
     DELETE_VOLUME = "DeleteVolume", CREATES_AND_DELETES, Always, [];
     DESCRIBE_ZONES = "DescribeAvailabilityZones", Read, Always, [];
     DESCRIBE_INSTANCES = "DescribeInstances", Read, Always, [];
@@ -120,7 +124,12 @@ impl Action {
 
     /// Whether a driver that has just these features needs it.
     pub(super) fn serves(&self, features: &[Feature]) -> bool {
-        let builds_on_snapshots = |feature| matches!(feature, GroupSnapshots | FastRestore | SnapshotLocks);
+        let builds_on_snapshots = |feature| {
+            matches!(
+                feature,
+                GroupSnapshots | Schedules | RegionCopies | Restores | FastRestore | SnapshotLocks
+            )
+        };
         let needs = |own: &Feature| {
             features.iter().any(|it| it == own || (*own == Snapshots && builds_on_snapshots(*it)))
         };

@@ -6,9 +6,9 @@ use aws_sdk_ec2::types::Filter;
 
 use super::{
     Class, Ec2, Failure, Resource,
-    watcher::{Described, Page},
+    watcher::{Described, Page, filter_value},
 };
-use crate::model::{Health, Modification, Result, Snapshot, Volume, VolumeId};
+use crate::model::{Health, Modification, Result, Snapshot, SnapshotId, Volume, VolumeId};
 
 /// Ends a listing whose tokens lead in a circle.
 const MOST_PAGES: usize = 10_000;
@@ -27,6 +27,28 @@ impl Ec2 {
     /// The same for the account's own snapshots.
     pub(crate) async fn each_snapshot(&self, visit: impl FnMut(Snapshot)) -> Result<()> {
         self.each(None, visit).await
+    }
+
+    /// The same for those that have one of at most 200 values for a filter.
+    pub(crate) async fn each_snapshot_with(
+        &self,
+        filter: &str,
+        values: impl IntoIterator<Item = impl AsRef<str>>,
+        visit: impl FnMut(Snapshot),
+    ) -> Result<()> {
+        let values = values.into_iter().map(|value| filter_value(value.as_ref())).collect();
+        self.each(Some(Filter::builder().name(filter).set_values(Some(values)).build()), visit).await
+    }
+
+    /// Returns the volumes that were made from any of these snapshots.
+    pub(crate) async fn volumes_from(&self, snapshots: &[&SnapshotId]) -> Result<Vec<Volume>> {
+        let mut found = Vec::new();
+        for some in snapshots.chunks(200) {
+            let values = some.iter().map(ToString::to_string).collect();
+            let filter = Filter::builder().name("snapshot-id").set_values(Some(values)).build();
+            self.each(Some(filter), |volume| found.push(volume)).await?;
+        }
+        Ok(found)
     }
 
     /// Returns those of at most 200 volumes that EC2 shows.

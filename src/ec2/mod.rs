@@ -36,7 +36,7 @@ mod watcher;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub(crate) use actions::{Action, Feature, KEY_PERMISSIONS};
-use aws_config::SdkConfig;
+use aws_config::{Region, SdkConfig};
 pub use config::load_config;
 pub(crate) use evidence::Evidence;
 pub(crate) use failure::is_denied_by_policy;
@@ -49,6 +49,7 @@ pub use poll::Poll;
 pub(crate) use probes::Described;
 pub use reads::Reading;
 pub(crate) use refusal::{Refusal, Resource};
+pub(crate) use snapshots::ForeignSnapshot;
 pub use snapshots::Selection;
 use tokio::time::Instant;
 pub use volumes::{NewVolume, VolumeChange};
@@ -106,6 +107,7 @@ pub struct Ec2 {
 }
 
 struct Shared {
+    config: SdkConfig,
     options: Options,
     region: String,
     started: Instant,
@@ -113,6 +115,8 @@ struct Shared {
     lanes: Lanes,
     write_queues: Mutex<BTreeMap<&'static str, Arc<WriteQueue>>>,
     random: Mutex<fastrand::Rng>,
+    /// It is set once the endpoint has answered a dry run as one.
+    honours_dry_runs: tokio::sync::OnceCell<()>,
 }
 
 impl Ec2 {
@@ -125,11 +129,13 @@ impl Ec2 {
         let client = Client::new(config, options.endpoint.as_deref(), options.log_calls);
         let watcher = Arc::new(Watcher { client, budget });
         let shared = Shared {
+            config: config.clone(),
             region: config.region().map(ToString::to_string).unwrap_or_default(),
             started: Instant::now(),
             lanes: Lanes::new(&watcher),
             watcher,
             write_queues: Mutex::default(),
+            honours_dry_runs: Default::default(),
             random: Mutex::new(fastrand::Rng::with_seed(options.seed)),
             options,
         };
@@ -139,6 +145,15 @@ impl Ec2 {
             is_urgent: false,
             patient_until: None,
         }
+    }
+
+    /// Returns a handle on another region, with the same credentials and a budget of its own.
+    pub(crate) fn in_region(&self, region: &str) -> Self {
+        let config = self.shared.config.to_builder().region(Region::new(region.to_owned())).build();
+        Self::new(
+            &config,
+            Options { epoch: self.shared.options.epoch.map(|_| self.now()), ..self.shared.options.clone() },
+        )
     }
 
     /// Returns a handle for one operation. Once the operation's callers have left, its waits end and it sends

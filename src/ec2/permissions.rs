@@ -1,9 +1,9 @@
 //! Asks EC2, by dry runs, which of the driver's calls these credentials may make.
 
-use aws_sdk_ec2::types as sdk;
+use aws_sdk_ec2::{operation::create_volume::builders::CreateVolumeFluentBuilder, types as sdk};
 
 use super::{
-    Class, Ec2, Failure, NewVolume, Refusal, VolumeChange,
+    Class, Ec2, Failure, ForeignSnapshot, NewVolume, Refusal, Selection, VolumeChange,
     actions::{self, Action, Retry},
     convert,
 };
@@ -72,8 +72,11 @@ impl Ec2 {
 
     /// An emulator of EC2 may ignore the flag and carry a write out, so it is first tried on a read.
     async fn honours_dry_runs(&self) -> bool {
-        let (_, read) = dry_run!(self, DESCRIBE_VOLUMES, self.sdk().describe_volumes().max_results(5));
-        matches!(read, Permission::Allowed)
+        let read = || async {
+            let (_, read) = dry_run!(self, DESCRIBE_VOLUMES, self.sdk().describe_volumes().max_results(5));
+            matches!(read, Permission::Allowed).then_some(()).ok_or(())
+        };
+        self.shared.honours_dry_runs.get_or_try_init(read).await.is_ok()
     }
 
     /// Fails if IAM denies changing these tags of `source`, or, given `copying`, a snapshot of it with those tags
@@ -95,19 +98,60 @@ impl Ec2 {
         let Some((snapshot_tags, copy)) = copying else { return Ok(true) };
         let tags = || convert::tag_specification(sdk::ResourceType::Snapshot, snapshot_tags);
         dry_run!(self, CREATE_SNAPSHOT on Some(id), sdk.create_snapshot().volume_id(id).set_tag_specifications(tags()))?;
-        // Policies can test each of these.
-        let create = || {
-            sdk.create_volume()
-                .availability_zone(copy.location.zone.as_str())
-                .size(convert::int(copy.shape.size_gib))
-                .volume_type(copy.shape.volume_type.as_str().into())
-                .set_iops(copy.shape.iops.map(convert::int))
-                .set_throughput(copy.shape.throughput.map(convert::int))
-                .set_encrypted(copy.encrypted.then_some(true))
-                .set_kms_key_id(copy.kms_key_id.clone())
-                .set_tag_specifications(convert::tag_specification(sdk::ResourceType::Volume, &copy.tags))
-        };
-        dry_run!(self, CREATE_VOLUME on Some(id), create()).map(|()| true)
+        dry_run!(self, CREATE_VOLUME on Some(id), self.creation_to_try(copy)).map(|()| true)
+    }
+
+    /// Policies can test each of these fields.
+    fn creation_to_try(&self, new: &NewVolume) -> CreateVolumeFluentBuilder {
+        self.sdk()
+            .create_volume()
+            .availability_zone(new.location.zone.as_str())
+            .size(convert::int(new.shape.size_gib))
+            .volume_type(new.shape.volume_type.as_str().into())
+            .set_iops(new.shape.iops.map(convert::int))
+            .set_throughput(new.shape.throughput.map(convert::int))
+            .set_encrypted(new.encrypted.then_some(true))
+            .set_kms_key_id(new.kms_key_id.clone())
+            .set_tag_specifications(convert::tag_specification(sdk::ResourceType::Volume, &new.tags))
+    }
+
+    /// Fails if IAM denies making this volume from this snapshot.
+    pub(crate) async fn check_restore(&self, snapshot: &SnapshotId, new: &NewVolume) -> Result<(), Failure> {
+        if !self.honours_dry_runs().await {
+            return Ok(());
+        }
+        let id = snapshot.as_str();
+        dry_run!(self, CREATE_VOLUME on Some(id), self.creation_to_try(new).snapshot_id(id))
+    }
+
+    /// Fails if IAM denies a snapshot of `volume` with these tags, or given a `selection`, snapshots of that.
+    pub(crate) async fn check_snapshots(
+        &self,
+        volume: &VolumeId,
+        selection: Option<&Selection>,
+        tags: &Map,
+    ) -> Result<(), Failure> {
+        if !self.honours_dry_runs().await {
+            return Ok(());
+        }
+        let (sdk, id) = (self.sdk(), volume.as_str());
+        let tags = || convert::tag_specification(sdk::ResourceType::Snapshot, tags);
+        match selection.map(Selection::specification) {
+            Some(all) => dry_run! { self, CREATE_SNAPSHOTS on None,
+                sdk.create_snapshots().instance_specification(all.clone()).set_tag_specifications(tags())
+            },
+            None => dry_run! { self, CREATE_SNAPSHOT on Some(id),
+                sdk.create_snapshot().volume_id(id).set_tag_specifications(tags())
+            },
+        }
+    }
+
+    /// Fails if IAM denies copying this snapshot into this handle's region.
+    pub(crate) async fn check_copy(&self, source: &ForeignSnapshot<'_>, tags: &Map) -> Result<(), Failure> {
+        if !self.honours_dry_runs().await {
+            return Ok(());
+        }
+        dry_run!(self, COPY_SNAPSHOT on None, self.copy_call(source, tags))
     }
 
     /// Fails if IAM denies deleting this volume.

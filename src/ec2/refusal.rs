@@ -34,6 +34,8 @@ pub(crate) enum Refusal {
     ZoneCannotTakeVolume,
     /// EC2 allows another snapshot once the volume's earlier ones are older, or complete.
     SnapshotTooSoon,
+    /// The region is receiving as many copies of snapshots as it can.
+    TooManyCopies,
     /// Another call is changing the same resource's tags.
     TagsBusy,
     /// The call was a dry run, and would have been allowed.
@@ -80,6 +82,7 @@ impl Failure {
             "InvalidZone.NotFound" => ZoneNotFound,
             "InsufficientVolumeCapacity" | "VolumeTypeNotAvailableInZone" => ZoneCannotTakeVolume,
             "SnapshotCreationPerVolumeRateExceeded" | "ConcurrentSnapshotLimitExceeded" => SnapshotTooSoon,
+            "ResourceLimitExceeded" => TooManyCopies,
             "ConcurrentTagAccess" => TagsBusy,
             "DryRunOperation" => DryRunPassed,
             _ if is_about_key => Key,

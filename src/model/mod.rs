@@ -13,6 +13,8 @@ mod move_state;
 pub mod parameters;
 pub mod placement;
 mod resources;
+pub(crate) mod restore;
+pub(crate) mod sets;
 mod shape;
 mod shell;
 pub(crate) mod size;

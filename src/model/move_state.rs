@@ -40,6 +40,11 @@ impl<'a> MoveState<'a> {
         self.is_moving() || self.moved_to.is_some()
     }
 
+    /// Whether `moved_to` names a restored volume, which has other data, and not a copy.
+    pub fn is_replaced(self) -> bool {
+        self.moved_to.is_some() && self.volume.tags.contains_key(tags::REPLACED)
+    }
+
     pub fn is_unfinished_copy_of(self, source: &VolumeId) -> bool {
         self.unfinished_copy_of == Some(source.as_str())
     }
@@ -61,7 +66,7 @@ impl<'a> MoveState<'a> {
     /// The tags that a move passes on to its snapshots and its copy: all but the CSI name, the tags of
     /// moves, and those that only AWS may set.
     pub fn inherited_tags(self) -> Map {
-        let own = [tags::VOLUME_NAME, tags::MOVED_FROM, tags::MADE_EMPTY];
+        let own = [tags::VOLUME_NAME, tags::MOVED_FROM, tags::MADE_EMPTY, tags::RESTORE, tags::REPLACED];
         let mut tags = self.volume.tags.clone();
         tags.retain(|key, _| is_lasting(key) && !own.contains(&key.as_str()));
         tags

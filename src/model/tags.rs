@@ -34,6 +34,21 @@ pub const MOVER: &str = "zonal.ebs.csi/mover-";
 pub const GROUP: &str = "zonal.ebs.csi/group-snapshot";
 /// On each member of a group snapshot: a digest of the volumes that were asked for.
 pub const GROUP_SOURCES: &str = "zonal.ebs.csi/group-sources";
+/// On each snapshot of a set: the set's id. The keys of a set's other tags begin with this one.
+pub(crate) const SET: &str = "zonal.ebs.csi/set";
+pub(crate) const SET_NAMESPACE: &str = "zonal.ebs.csi/set-namespace";
+/// The prefix of a key for each claim of a set.
+pub(crate) const SET_CLAIM: &str = "zonal.ebs.csi/set-claim-";
+/// The prefix of the numbered keys whose values together describe a set.
+pub(crate) const MANIFEST: &str = "zonal.ebs.csi/set-manifest-";
+/// On a copy in another region: the region, the volume and the id of its source.
+pub(crate) const SET_COPY_OF: &str = "zonal.ebs.csi/set-copy-of";
+/// On a copy in another region: when its source was taken.
+pub(crate) const SET_TAKEN: &str = "zonal.ebs.csi/set-taken";
+/// On a volume that a restore made: the restore's id.
+pub(crate) const RESTORE: &str = "zonal.ebs.csi/restore";
+/// Beside `moved-to`, on a volume that a restore or its undoing has replaced: the restore's id.
+pub(crate) const REPLACED: &str = "zonal.ebs.csi/replaced-in";
 
 const RESERVED_PREFIXES: [&str; 4] = ["aws:", "kubernetes.io", "ebs.csi.aws.com/", "zonal.ebs.csi/"];
 const LONGEST_KEY: usize = 128;
@@ -98,6 +113,14 @@ impl Tagging {
             );
         }
         tags
+    }
+
+    /// Makes the tags of another cluster's volume name this cluster.
+    pub(crate) fn adopt(&self, tags: &mut Map) {
+        let Some(id) = &self.cluster_id else { return };
+        tags.retain(|key, _| !key.starts_with(CLUSTER_PREFIX));
+        tags.insert(format!("{CLUSTER_PREFIX}{id}"), "owned".to_owned());
+        tags.extend([CLUSTER_NAME, "KubernetesCluster"].map(|key| (key.to_owned(), id.clone())));
     }
 
     pub fn owner(&self, tags: &Map) -> Owner {

@@ -1,6 +1,7 @@
 //! The only code that knows the orchestrators' APIs.
 
 mod binding;
+pub(crate) mod catalog;
 pub(crate) mod claims;
 pub(crate) mod growth;
 pub(crate) mod inspection;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::model::{DEFAULT_DRIVER_NAME, InstanceId, VolumeId, Zone, shell_word};
+use crate::model::{DEFAULT_DRIVER_NAME, InstanceId, VolumeId, Zone, restore, sets::Platform, shell_word};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClaimName {
@@ -36,6 +36,13 @@ impl ClaimName {
             Some(driver) => format!("{command} --driver-name {}", shell_word(driver)),
             None => command,
         }
+    }
+
+    /// Returns the command that finishes an unfinished restore of this claim.
+    pub(crate) fn restore_command(&self, driver: &str) -> String {
+        let platform =
+            if matches!(self, Self::Nomad { .. }) { Platform::Nomad } else { Platform::Kubernetes };
+        restore::command(platform, driver, self.parts().0, [self.parts().1]) + " --resume"
     }
 }
 

@@ -1,8 +1,8 @@
 //! Puts another volume behind a name: a PersistentVolumeClaim, or the id of a Nomad volume.
 //!
 //! A move (`relocate.rs`) does that for a group of volumes, with copies in another zone. `group.rs` has the
-//! order of its steps, and each step has a file: `block`, `snapshot`, `restore`, `swap` and `clean_up`. They
-//! are methods of [`run::Run`], and the last three work from any snapshot. `docs/stored-formats.md` describes
+//! order of its steps, and each step has a file: `block`, `snapshot`, `copy`, `swap` and `clean_up`. They
+//! are methods of [`run::Run`]. `restore/` does it with volumes from earlier snapshots. `docs/stored-formats.md` describes
 //! the record that they leave.
 //!
 //! One write decides the outcome: the swap, which tags a source with the id of its copy. Before the swap,
@@ -12,6 +12,7 @@
 mod abort;
 mod block;
 mod clean_up;
+mod copy;
 pub(crate) mod evacuate;
 mod group;
 mod halt;
@@ -21,7 +22,7 @@ mod plan;
 pub(crate) mod prune;
 mod record;
 mod relocate;
-mod restore;
+pub(crate) mod restore;
 mod run;
 mod snapshot;
 mod swap;

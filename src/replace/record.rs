@@ -20,6 +20,9 @@ pub fn check_move(source: &Volume, to: &Zone) -> Result<()> {
     refuse_unfinished_copy(source)?;
     let (id, state, is_there) = (&source.id, MoveState::of(source), source.location.zone == *to);
     let refusal = match (state.swapped_for()?, state.moving_to) {
+        (Some(other), _) if state.is_replaced() => {
+            format!("a restore has replaced {id} with {other}; move that volume instead")
+        }
         (Some(copy), _) if is_there => format!("{id} has been moved to {copy}; move that volume instead"),
         (Some(_), _) => return Ok(()),
         (None, Some(other)) if other != to.as_str() => {

@@ -18,6 +18,7 @@ mod moves;
 mod off;
 mod on_demand;
 mod registrations;
+mod snapshots;
 mod tasks;
 mod volume_health;
 
@@ -32,6 +33,7 @@ pub(crate) use grow::{Grow, Nodes};
 use moves::Moves;
 pub(crate) use on_demand::OnDemand;
 use registrations::Registrations;
+pub(crate) use snapshots::{Destination, Snapshots};
 use tasks::LoopTasks;
 pub(crate) use volume_health::VolumeHealth;
 
@@ -45,6 +47,7 @@ pub(crate) async fn run_on_kubernetes(
     fence: Fence<impl Cluster>,
     follow: Follow,
     grow: Grow<impl Growing>,
+    snapshots: Snapshots,
     health: VolumeHealth<impl Claims>,
 ) -> Infallible {
     let _leading = steward_metrics().lead();
@@ -52,6 +55,7 @@ pub(crate) async fn run_on_kubernetes(
     tasks.spawn("fence", async move { fence.run().await });
     tasks.spawn("follow", async move { follow.run().await });
     tasks.spawn("grow", async move { grow.run().await });
+    tasks.spawn("snapshots", async move { snapshots.run().await });
     spawn_reporters(&mut tasks, health);
     tasks.supervise().await
 }
@@ -61,6 +65,7 @@ pub(crate) async fn run_on_nomad(
     fence: NomadFence<impl Servers>,
     on_demand: OnDemand,
     grow: Grow<impl Growing>,
+    snapshots: Snapshots,
     health: VolumeHealth<impl Claims>,
 ) -> Infallible {
     let _leading = steward_metrics().lead();
@@ -68,6 +73,7 @@ pub(crate) async fn run_on_nomad(
     tasks.spawn("fence", async move { fence.run().await });
     tasks.spawn("on-demand", async move { on_demand.run().await });
     tasks.spawn("grow", async move { grow.run().await });
+    tasks.spawn("snapshots", async move { snapshots.run().await });
     spawn_reporters(&mut tasks, health);
     tasks.supervise().await
 }

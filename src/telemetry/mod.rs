@@ -11,4 +11,9 @@ mod usage;
 pub use self::http::listen_address;
 pub use logs::{LogFormat, Logging, continue_trace};
 pub use metrics::{Metrics, metrics};
-pub(crate) use {loops::LoopHealth, steward::steward_metrics, table::Table, usage::VolumeUsage};
+pub(crate) use {
+    loops::LoopHealth,
+    steward::steward_metrics,
+    table::{Labels, Table},
+    usage::VolumeUsage,
+};

@@ -26,6 +26,12 @@ pub(crate) struct StewardMetrics {
     created_volumes: Counter,
     volume_usage: Rows,
     growth_steps: Counter,
+    set_ages: Gauges,
+    set_intervals: Gauges,
+    set_troubles: Gauges,
+    region_snapshots: Gauges,
+    snapshot_quotas: Gauges,
+    unfinished_restores: Gauges,
 }
 
 /// While this exists, the process is reported as the leader.
@@ -70,6 +76,24 @@ impl StewardMetrics {
         ours.register("allocations_without_volumes", help, self.unprovided_allocations.clone());
         ours.register("created_volumes", "Volumes that were created on demand", self.created_volumes.clone());
         ours.register("growth_steps", "Steps of growth that were asked for", self.growth_steps.clone());
+        for (name, help, gauges) in [
+            ("snapshot_set_age_seconds", "The age of a workload's newest complete set", &self.set_ages),
+            (
+                "snapshot_interval_seconds",
+                "How often a workload's schedule asks for a set",
+                &self.set_intervals,
+            ),
+            ("snapshot_trouble", "Something stands in the way of a schedule", &self.set_troubles),
+            (
+                "region_snapshots",
+                "The snapshots that a region has, and is expected to have",
+                &self.region_snapshots,
+            ),
+            ("region_snapshot_quota", "The snapshots that a region may have", &self.snapshot_quotas),
+            ("restore_unfinished", "A claim whose restore was abandoned", &self.unfinished_restores),
+        ] {
+            ours.register(name, help, gauges.clone());
+        }
         ours.register_collector(Box::new(self.volume_usage.clone()));
     }
 
@@ -117,6 +141,20 @@ impl StewardMetrics {
 
     pub fn volume_usage(&self) -> ShownUsage {
         ShownUsage(self.volume_usage.clone())
+    }
+
+    /// The ages, the intervals and the troubles.
+    pub fn snapshot_tables(&self) -> (Table, Table, Table) {
+        (Table::new(&self.set_ages), Table::new(&self.set_intervals), Table::new(&self.set_troubles))
+    }
+
+    /// The counts and the quotas.
+    pub fn snapshot_quota_tables(&self) -> (Table, Table) {
+        (Table::new(&self.region_snapshots), Table::new(&self.snapshot_quotas))
+    }
+
+    pub fn unfinished_restores(&self) -> Table {
+        Table::new(&self.unfinished_restores)
     }
 
     pub fn growth_steps(&self) -> &Counter {

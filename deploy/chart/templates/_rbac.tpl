@@ -98,10 +98,13 @@ subjects:
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, delete]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
 - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+{{- /* The first identifies the cluster in its sets of snapshots, and the second says where restores are recorded. */}}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+- {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [get]}
 {{- /* These are for `explain`, which can be run in the controller's pod. */}}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list]}
-{{- /* So can `move --restart` and `evacuate`. */}}
+{{- /* So can `move --restart`, `evacuate`, `restore` and `recover`. */}}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 {{- end }}
 

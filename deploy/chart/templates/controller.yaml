@@ -82,6 +82,9 @@ spec:
             {{- with .Values.steward.maxGrowUpTo }}
             - {{ printf "--max-grow-up-to=%s" . | quote }}
             {{- end }}
+            {{- range $region, $key := .Values.steward.copyRegions }}
+            - {{ printf "--copy-region=%s=%s" $region ($key | default "") | quote }}
+            {{- end }}
             {{- with .Values.steward.additionalArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           {{- include "zonal.awsEnv" . | nindent 10 }}
           ports:

@@ -8,7 +8,7 @@ use crate::{
     cli::{
         moving::MovingArgs,
         orchestrator::{Choice, or_ec2_alone},
-        target::{Namespaced, NomadVolume, namespace},
+        target::{Namespaced, NomadVolume, allocation_id, namespace},
     },
     model::{Error, Kind, VolumeId, listed, quoted, tags},
     orchestrator::{
@@ -226,12 +226,4 @@ impl Selection {
         Some(listed(self.specs.iter().filter(|spec| !is_used(spec)).map(name)))
             .filter(|unused| !unused.is_empty())
     }
-}
-
-fn allocation_id(text: &str) -> Result<String, &'static str> {
-    let id = text.trim().to_ascii_lowercase();
-    let is_id = id.len() >= 2 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-    is_id
-        .then_some(id)
-        .ok_or("an allocation is named by its id, or the start of it, as nomad job allocs prints it")
 }

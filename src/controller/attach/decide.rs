@@ -24,6 +24,12 @@ impl Publish {
 /// Refuses a publish that cannot succeed however long it waits.
 pub(super) fn admit(request: &Publish, volume: &Volume, instance: &Instance) -> Result<()> {
     let MoveState { moved_to, moving_to, .. } = MoveState::of(volume);
+    if let Some(other) = moved_to.filter(|_| MoveState::of(volume).is_replaced()) {
+        return Err(Error::precondition(format!(
+            "a restore has replaced it with {}; use that, or undo the restore",
+            quoted(other)
+        )));
+    }
     if let Some(copy) = moved_to {
         return Err(Error::precondition(format!(
             "it has moved, and its data is now on {}; use that",

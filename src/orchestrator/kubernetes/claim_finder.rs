@@ -8,6 +8,7 @@ use super::{
     claim::records,
     events::{Events, Notice},
     objects,
+    replacement::Record,
 };
 use crate::{
     model::{Result, VolumeId},
@@ -43,9 +44,10 @@ impl Claims for ClaimFinder {
     }
 
     async fn with_move_records(&self) -> Result<Vec<(VolumeId, Claim)>> {
-        let entry = |(volume, _): (PersistentVolume, _)| {
+        let entry = |(volume, record): (PersistentVolume, Result<Record>)| {
+            let is_ours = objects::driver_of(&volume) == Some(&self.driver);
             let id =
-                objects::ebs_volume(&volume).filter(|_| objects::driver_of(&volume) == Some(&self.driver))?;
+                objects::ebs_volume(&volume).filter(|_| is_ours && !record.is_ok_and(|it| it.restore))?;
             let claim = volume.spec?.claim_ref?;
             Some((id, Claim { namespace: claim.namespace?, name: claim.name?, uid: claim.uid }))
         };

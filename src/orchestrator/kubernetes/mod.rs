@@ -1,6 +1,7 @@
 //! The Kubernetes API.
 
 mod api;
+pub(crate) mod catalog;
 pub mod claim;
 pub(crate) mod claim_finder;
 pub(crate) mod classes;

@@ -24,7 +24,7 @@ pub const MOVE: &str = "zonal.ebs.csi/move";
 pub const MOVED_AT: &str = "zonal.ebs.csi/moved-at";
 
 const BETA_ZONE_KEY: &str = "failure-domain.beta.kubernetes.io/zone";
-const OWN_ZONE_KEYS: [&str; 3] = [ZONE_KEY, LEGACY_ZONE_KEY, BETA_ZONE_KEY];
+pub(super) const OWN_ZONE_KEYS: [&str; 3] = [ZONE_KEY, LEGACY_ZONE_KEY, BETA_ZONE_KEY];
 const BINDING_ANNOTATIONS: [&str; 5] = [
     "pv.kubernetes.io/bind-completed",
     "pv.kubernetes.io/bound-by-controller",
@@ -52,6 +52,9 @@ pub struct Record {
     /// A record of format version 1 has none, and was written when the volume was blocked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<Stage>,
+    /// The claim is being given a restored volume, so no move may go on from this record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restore: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,6 +94,7 @@ impl Record {
             pod: None,
             capacity: spec.and_then(|spec| spec.capacity.as_ref()?.get("storage").cloned()),
             stage: Some(Stage::Copying),
+            restore: false,
         }
     }
 

@@ -196,7 +196,7 @@ impl Claims for NomadCluster {
             is_ours
                 .then(|| (volume, Claim { namespace: namespace.to_owned(), name: id.to_owned(), uid: None }))
         };
-        Ok(self.nomad.moving_volumes(&self.driver).await?.into_iter().filter_map(entry).collect())
+        Ok(self.nomad.recorded_volumes(&self.driver, false).await?.into_iter().filter_map(entry).collect())
     }
 
     fn name(&self, claim: &Claim) -> (ClaimName, &str) {

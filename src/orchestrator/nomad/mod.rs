@@ -1,6 +1,7 @@
 //! The Nomad API: volumes, the allocations that claim them, and the clients that could run those.
 
 mod allocation_facts;
+pub(crate) mod catalog;
 mod constraints;
 mod growth;
 mod hcl;
@@ -16,6 +17,7 @@ pub(crate) mod provisioning;
 mod registration;
 mod room;
 pub(crate) mod seen;
+mod settings;
 mod spec;
 pub(crate) mod template;
 mod tls;

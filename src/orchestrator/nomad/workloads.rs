@@ -62,17 +62,17 @@ impl Slot<'_> {
 }
 
 impl Allocations {
-    /// Finds this driver's volumes of the allocation whose id begins with `prefix`. Also returns a warning about
-    /// each EBS volume of another driver.
-    pub async fn volumes_of(&self, prefix: &str) -> Result<(Vec<Movable>, Vec<String>)> {
+    /// Finds the allocation whose id begins with `prefix`, and the volumes that its job asks for.
+    pub(super) async fn claims_of(&self, prefix: &str) -> Result<(JobAllocation, Vec<ClaimName>)> {
         // Nomad takes only whole bytes of an id.
         let whole: String = prefix.chars().take(8.min(prefix.len() & !1)).collect();
         let (everywhere, selection) = (self.nomad.in_namespace("*"), [("prefix", whole.as_str())]);
         let mut found: Vec<JobAllocation> =
             everywhere.list("list the allocations", &["allocations"], &selection).await?;
         found.retain(|allocation| allocation.id.starts_with(prefix));
-        let [allocation] = &found[..] else {
-            return Err(Error::not_found(match found.len() {
+        let count = found.len();
+        let Some(allocation) = found.pop().filter(|_| count == 1) else {
+            return Err(Error::not_found(match count {
                 0 => format!(
                     "Nomad has no allocation {prefix}; see nomad job allocs JOB, or name the volumes instead"
                 ),
@@ -80,8 +80,14 @@ impl Allocations {
             }));
         };
         let job = self.nomad.in_namespace(&allocation.namespace).job(&allocation.job_id).await?;
-        let slot = job.iter().flat_map(slots).find(|slot| slot.has(allocation));
-        let claims: Vec<_> = slot.iter().flat_map(Slot::claims).collect();
+        let slot = job.iter().flat_map(slots).find(|slot| slot.has(&allocation));
+        Ok((allocation, slot.iter().flat_map(Slot::claims).collect()))
+    }
+
+    /// Finds this driver's volumes of such an allocation. Also returns a warning about each EBS volume of another
+    /// driver.
+    pub async fn volumes_of(&self, prefix: &str) -> Result<(Vec<Movable>, Vec<String>)> {
+        let (allocation, claims) = self.claims_of(prefix).await?;
         let (mut volumes, mut others) = (Vec::new(), Vec::new());
         for holding in self.volumes().await?.into_iter().filter(|it| claims.contains(&it.claim)) {
             if holding.is_ours {

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use super::{Claim, Objects, applied, patch, standing::Standing};
 use crate::{
     model::{Error, Result, VolumeId, Zone, tags, topology::ZONE_KEY},
-    orchestrator::kubernetes::replacement::{MOVE, Record, Stage},
+    orchestrator::{
+        catalog::Purpose,
+        kubernetes::replacement::{MOVE, Record, Stage},
+    },
 };
 
 /// As a PersistentVolume's zone label, this matches no node, so the scheduler places no pod that needs it.
@@ -46,6 +49,9 @@ impl Claim {
         let deleted =
             || Error::precondition(format!("{self} has been deleted, or is no longer bound to {}", self.old));
         let Objects { old, record, claim } = objects.ok_or_else(deleted)?;
+        if self.is_anothers(record.as_ref()) {
+            return Err(Error::precondition(format!("a restore of {self} has begun meanwhile")));
+        }
         if let Some(record) = &record
             && let Standing::Deserted(how) = Standing::of(record, &self.old, claim.as_ref(), None)
         {
@@ -69,7 +75,12 @@ impl Claim {
                 }
             }
         };
-        Ok((old, record))
+        let restore = self.purpose != Purpose::Move;
+        Ok((old, Record { restore, follows: record.follows.filter(|_| !restore), ..record }))
+    }
+
+    fn is_anothers(&self, record: Option<&Record>) -> bool {
+        self.purpose == Purpose::Move && record.is_some_and(|record| record.restore)
     }
 
     /// A PersistentVolume that is being deleted would go together with the old claim, and take the record along.
@@ -93,6 +104,9 @@ impl Claim {
         let Some(Objects { old, record: Some(record), claim }) = self.objects().await? else {
             return Ok(None);
         };
+        if self.is_anothers(Some(&record)) {
+            return Ok(None);
+        }
         let is_claimed =
             claim.is_some_and(|claim| claim.uid() == record.claim.uid() && self.is_bound_to_old(&claim));
         let mut change = if copy.is_some() { applied::disowning_patch(&old) } else { json!({}) };

@@ -26,6 +26,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+pub(super) use self::{replace::is_seen, template::misfit};
 use super::{
     api::{call, list},
     events::{Events, Notice},
@@ -34,7 +35,7 @@ use super::{
 };
 use crate::{
     model::{Error, Kind, Result, Volume, VolumeId, Zone, quoted},
-    orchestrator::{Binding, Step, usage::ClaimName},
+    orchestrator::{Binding, Step, catalog::Purpose, usage::ClaimName},
 };
 
 /// The name under which a move's changes and Events are recorded.
@@ -47,6 +48,7 @@ pub struct Claim {
     /// The name of the PersistentVolume that is moved.
     old: String,
     pub volume: VolumeId,
+    purpose: Purpose,
     /// Saved in the record, so that the next steward can resume the move.
     pub follows: Option<PodClaims>,
     /// The pod by which the command named this claim. It is saved too, because the pod may not outlast the move.
@@ -79,20 +81,35 @@ impl Claim {
     /// Finds a claim by its name. During an unfinished move, the claim may have been deleted or may already
     /// be bound to the copy.
     pub async fn find(client: &Client, namespace: &str, name: &str, driver: &str) -> Result<Self> {
+        Self::find_for(client, namespace, name, driver, Purpose::Move).await?.ok_or_else(|| {
+            Error::precondition(format!("claim {namespace}/{name} is not bound, so it has no volume to move"))
+        })
+    }
+
+    /// Returns `None` if the claim is not bound.
+    pub(super) async fn find_for(
+        client: &Client,
+        namespace: &str,
+        name: &str,
+        driver: &str,
+        purpose: Purpose,
+    ) -> Result<Option<Self>> {
         let is_ours = |volume: &PersistentVolume| objects::claim_of(volume) == Some((namespace, name));
         let (volume, record) = match records(client).await?.into_iter().find(|(volume, _)| is_ours(volume)) {
             Some((volume, record)) => (volume, Some(record?)),
             None => {
                 let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace);
                 let claim = call(&format!("read claim {namespace}/{name}"), claims.get(name)).await?;
-                let bound = objects::bound_volume(&claim).filter(|_| is_bound(&claim)).ok_or_else(|| {
-                    Error::precondition(format!(
-                        "claim {namespace}/{name} is not bound, so it has no volume to move"
-                    ))
-                })?;
+                let Some(bound) = objects::bound_volume(&claim).filter(|_| is_bound(&claim)) else {
+                    return Ok(None);
+                };
                 (call("read the claim's volume", Api::all(client.clone()).get(bound)).await?, None)
             }
         };
+        if let Some(record) = &record {
+            let claim = ClaimName::Kubernetes { namespace: namespace.to_owned(), name: name.to_owned() };
+            purpose.may_go_on_from(record.restore, &claim, driver)?;
+        }
         let id = match (objects::driver_of(&volume), objects::ebs_volume(&volume)) {
             (Some(own), Some(id)) if own == driver => Ok(id),
             (Some(other), Some(_)) => {
@@ -101,7 +118,8 @@ impl Claim {
             _ => Err("is not on EBS; only those can be moved".to_owned()),
         };
         let follows = record.and_then(|record| record.follows).into_iter().flat_map(|pod| pod.claims);
-        Ok(Self {
+        Ok(Some(Self {
+            purpose,
             volume: id
                 .map_err(|why| Error::precondition(format!("the volume of {namespace}/{name} {why}")))?,
             client: client.clone(),
@@ -116,7 +134,7 @@ impl Claim {
             is_applied: applied::is_applied(&volume),
             evicted: OnceLock::new(),
             awaited: Mutex::default(),
-        })
+        }))
     }
 
     pub(crate) fn named_by(self, pod: &str) -> Self {
@@ -215,7 +233,12 @@ impl Binding for Claim {
     }
 
     fn stop_users(&self) -> BoxFuture<'_, Result<Step>> {
-        Box::pin(self.evict_pods(false))
+        Box::pin(async {
+            match self.purpose {
+                Purpose::Recovery => self.force_pods_out().await,
+                Purpose::Move | Purpose::Restore => self.evict_pods(false).await,
+            }
+        })
     }
 
     fn start_users(&self) -> BoxFuture<'_, Result<Step>> {
@@ -243,7 +266,7 @@ fn retry_on_conflict(error: Error) -> Error {
 }
 
 /// Merges `change` into an object, unless that has changed since it was read. Returns the changed object.
-async fn patch<K>(api: &Api<K>, object: &K, mut change: Value) -> Result<K>
+pub(super) async fn patch<K>(api: &Api<K>, object: &K, mut change: Value) -> Result<K>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
 {
@@ -259,10 +282,10 @@ fn conflict_if_gone(error: Error) -> Error {
     if error.kind == Kind::NotFound { error.with_kind(Kind::Aborted) } else { error }
 }
 
-fn creation(dry_run: bool) -> PostParams {
+pub(super) fn creation(dry_run: bool) -> PostParams {
     PostParams { dry_run, field_manager: Some(MANAGER.to_owned()) }
 }
 
-fn is_bound(claim: &PersistentVolumeClaim) -> bool {
+pub(super) fn is_bound(claim: &PersistentVolumeClaim) -> bool {
     claim.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Bound")
 }

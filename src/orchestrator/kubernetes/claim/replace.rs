@@ -261,7 +261,7 @@ impl Claim {
 
 /// Until Kubernetes's volume controller has seen the new PersistentVolume, it would provision an empty volume
 /// for a new claim.
-fn is_seen(new: &PersistentVolume) -> bool {
+pub(in crate::orchestrator::kubernetes) fn is_seen(new: &PersistentVolume) -> bool {
     matches!(new.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Available" | "Bound"))
 }
 

@@ -21,7 +21,7 @@ use crate::{
 
 /// What in a claim's spec keeps Kubernetes from binding it to a volume, even to one that is reserved for it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Misfit {
+pub(in crate::orchestrator::kubernetes) enum Misfit {
     Size,
     AttributesClass,
     VolumeMode,
@@ -81,7 +81,10 @@ pub(super) fn admit(new: &mut PersistentVolume, template: &PersistentVolumeClaim
     }
 }
 
-pub(super) fn misfit(claim: &PersistentVolumeClaim, volume: &PersistentVolume) -> Option<Misfit> {
+pub(in crate::orchestrator::kubernetes) fn misfit(
+    claim: &PersistentVolumeClaim,
+    volume: &PersistentVolume,
+) -> Option<Misfit> {
     let (wanted, offered) = (claim.spec.as_ref()?, volume.spec.as_ref()?);
     let capacity = offered.capacity.as_ref().and_then(|it| quantity::value(it.get("storage")?));
     let mode = |mode: &Option<String>| mode.clone().unwrap_or_else(|| "Filesystem".to_owned());

@@ -11,6 +11,7 @@ use crate::{
     model::{Error, Kind, Result, listed},
     orchestrator::{
         Step,
+        catalog::Purpose,
         kubernetes::{
             api::{call, list},
             objects,
@@ -31,10 +32,15 @@ impl Claim {
     }
 
     pub(super) async fn check_eviction(&self) -> Result<()> {
+        let advice = match self.purpose {
+            Purpose::Move => "move without --restart",
+            Purpose::Restore => "delete it first, and name its claims",
+            Purpose::Recovery => return self.delete_pods(true).await,
+        };
         let pods = self.pods_on_source().await?;
         if let Some(pod) = pods.iter().find(|pod| is_irreplaceable(pod)) {
             return Err(Error::precondition(format!(
-                "pod {}/{} has no controller, so nothing would start it again; move without --restart",
+                "pod {}/{} has no controller, so nothing would start it again; {advice}",
                 self.namespace,
                 pod.name_any()
             )));
@@ -68,13 +74,42 @@ impl Claim {
                     return Err(error.with_kind(Kind::FailedPrecondition));
                 }
                 Err(error) if error.message.contains("disruption budget") => {
-                    return Ok(Step::Waiting(format!("its disruption budget to let the move {doing}")));
+                    let evictor = if self.purpose == Purpose::Move { "move" } else { "restore" };
+                    return Ok(Step::Waiting(format!("its disruption budget to let the {evictor} {doing}")));
                 }
                 Err(error) if !matches!(error.kind, Kind::NotFound | Kind::Aborted) => return Err(error),
                 _ => {}
             }
         }
         Ok(Step::Done)
+    }
+
+    /// A node that is lost never confirms that a pod has ended, so the pod is deleted without that.
+    pub(super) async fn force_pods_out(&self) -> Result<Step> {
+        self.delete_pods(false).await.map(|()| Step::Done)
+    }
+
+    async fn delete_pods(&self, dry_run: bool) -> Result<()> {
+        let pods = if self.is_on_source().await? { self.placed_pods().await? } else { Vec::new() };
+        for pod in pods {
+            if let Some(controller) =
+                objects::controller(&pod).filter(|_| !dry_run && !objects::has_ended(&pod))
+            {
+                self.evicted.get_or_init(|| controller.kind.clone());
+            }
+            let (name, this_one) = (pod.name_any(), Preconditions { uid: pod.uid(), resource_version: None });
+            let options = DeleteParams {
+                dry_run,
+                ..DeleteParams::background().grace_period(0).preconditions(this_one)
+            };
+            match call(&format!("delete pod {}/{name}", self.namespace), self.pods().delete(&name, &options))
+                .await
+            {
+                Err(error) if !matches!(error.kind, Kind::NotFound | Kind::Aborted) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn check_pods_are_ready(&self) -> Result<Step> {
@@ -93,15 +128,18 @@ impl Claim {
 
     /// The pods that are not leaving yet, unless the claim's name stands for another volume by now.
     async fn pods_on_source(&self) -> Result<Vec<Pod>> {
-        let is_on_source = match self.objects().await? {
+        let mut pods = if self.is_on_source().await? { self.placed_pods().await? } else { Vec::new() };
+        pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+        Ok(pods)
+    }
+
+    async fn is_on_source(&self) -> Result<bool> {
+        Ok(match self.objects().await? {
             Some(Objects { record: Some(record), claim, .. }) => {
                 matches!(Standing::of(&record, &self.old, claim.as_ref(), None), Standing::Original(_))
             }
             objects => objects.and_then(|it| it.claim).is_some_and(|claim| self.is_bound_to_old(&claim)),
-        };
-        let mut pods = if is_on_source { self.placed_pods().await? } else { Vec::new() };
-        pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
-        Ok(pods)
+        })
     }
 
     async fn placed_pods(&self) -> Result<Vec<Pod>> {

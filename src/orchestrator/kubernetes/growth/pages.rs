@@ -21,7 +21,7 @@ use crate::{
 /// The label, whose value is the driver's name, and the annotation that holds the page.
 const USAGE: &str = "zonal.ebs.csi/usage";
 /// The chart gives its CSIDriver this annotation.
-const NAMESPACE: &str = "zonal.ebs.csi/namespace";
+pub(in crate::orchestrator::kubernetes) const NAMESPACE: &str = "zonal.ebs.csi/namespace";
 
 pub(super) async fn load(client: &Client, namespace: &str, driver: &str) -> Result<BTreeMap<usize, String>> {
     let pages = labelled(Api::namespaced(client.clone(), namespace), &format!("{USAGE}={driver}")).await?;

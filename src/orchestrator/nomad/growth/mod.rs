@@ -3,8 +3,6 @@
 //! It never changes a volume's registration. That would replace the secrets and the mount flags, which Nomad does not
 //! reveal, and could register the source of a move anew.
 
-mod settings;
-
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem::take,
@@ -17,13 +15,13 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use self::settings::Settings;
 use super::{
     STEWARD_NAMESPACE,
     http::Nomad,
     lookup::Listed,
     lost_clients::NomadCluster,
     objects::or_default,
+    settings::Settings,
     variables::{Variable, segments},
 };
 use crate::{

@@ -3,6 +3,7 @@
 //! Meanwhile its registration is kept in a Nomad variable.
 
 mod advice;
+mod creation;
 mod record;
 mod rehearsal;
 mod users;
@@ -14,6 +15,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub(super) use self::creation::describe;
 use self::{
     record::{Saved, Stage},
     users::Users,
@@ -24,7 +26,7 @@ use crate::{
         Error, Map, Result, Volume, VolumeId, Zone, listed, quoted,
         topology::{LEGACY_ZONE_KEY, ZONE_ID_KEY, ZONE_KEY},
     },
-    orchestrator::{Binding, Step, usage::ClaimName},
+    orchestrator::{Binding, Step, catalog::Purpose, usage::ClaimName},
 };
 
 pub struct Registration {
@@ -34,6 +36,7 @@ pub struct Registration {
     spec: Option<Spec>,
     plugin_id: String,
     users: Users,
+    purpose: Purpose,
     pub volume: VolumeId,
 }
 
@@ -52,13 +55,28 @@ impl Registration {
     /// Finds a volume by its id. During an unfinished move, the volume may be deregistered or may already
     /// refer to the copy.
     pub async fn find(nomad: &Nomad, id: &str, driver: &str, spec: Option<Spec>) -> Result<Self> {
+        Self::find_for(nomad, id, driver, spec, Purpose::Move).await?.ok_or_else(|| {
+            let name = quoted(&format!("{}/{id}", nomad.namespace()));
+            Error::not_found(format!("Nomad volume {name} is not registered; check the id and the namespace"))
+        })
+    }
+
+    pub(super) async fn find_for(
+        nomad: &Nomad,
+        id: &str,
+        driver: &str,
+        spec: Option<Spec>,
+        purpose: Purpose,
+    ) -> Result<Option<Self>> {
         let (current, saved) = (nomad.volume_as::<Value>(id).await?, record::read(nomad, id).await?);
         let needs_spec = saved.as_ref().is_some_and(|saved| saved.needs_spec);
         let namespace = nomad.namespace();
         let name = format!("Nomad volume {}", quoted(&format!("{namespace}/{id}")));
-        let registration = saved.map(|saved| saved.registration).or(current).ok_or_else(|| {
-            Error::not_found(format!("{name} is not registered; check the id and the namespace"))
-        })?;
+        if let Some(saved) = &saved {
+            let claim = ClaimName::Nomad { namespace: namespace.clone(), id: id.to_owned() };
+            purpose.may_go_on_from(saved.is_restore, &claim, driver)?;
+        }
+        let Some(registration) = saved.map(|saved| saved.registration).or(current) else { return Ok(None) };
         let (provider, has_flags) = (text(&registration, "Provider"), has_mount_flags(&registration));
         let problem = match &spec {
             _ if provider != driver => {
@@ -69,7 +87,8 @@ impl Registration {
                     .to_owned()
             }
             None if needs_spec => {
-                "is being moved with a specification; pass it again with --spec FILE".to_owned()
+                let doing = if purpose == Purpose::Move { "moved" } else { "restored" };
+                format!("is being {doing} with a specification; pass it again with --spec FILE")
             }
             Some(spec) if spec.id != id => {
                 format!(
@@ -82,7 +101,8 @@ impl Registration {
             }
             _ => {
                 let plugin_id = spec.as_ref().and_then(|spec| spec.plugin_id.clone());
-                return Ok(Self {
+                return Ok(Some(Self {
+                    purpose,
                     nomad: nomad.clone(),
                     id: id.to_owned(),
                     plugin_id: plugin_id.unwrap_or_else(|| text(&registration, "PluginID").to_owned()),
@@ -90,7 +110,7 @@ impl Registration {
                     users: Users::default(),
                     namespace,
                     spec,
-                });
+                }));
             }
         };
         Err(Error::precondition(format!("{name} {problem}")))
@@ -134,7 +154,9 @@ impl Registration {
     async fn deregister(&self, current: &Value, to: &Zone) -> Result<Step> {
         let volume = objects::Volume::deserialize(current)
             .map_err(|error| Error::internal(format!("{self}: {error}")))?;
-        if !volume.allocations.is_empty() {
+        // A client that is lost never releases a claim. Nomad forces none whose allocation has not been told to stop.
+        let is_forced = self.purpose == Purpose::Recovery;
+        if !volume.allocations.is_empty() && !is_forced {
             let users = listed(volume.allocations.iter().map(|allocation| quoted(&allocation.name)));
             return Ok(Step::Waiting(format!("the allocation {users} to be stopped")));
         }
@@ -145,6 +167,7 @@ impl Registration {
         }
         self.save(current, to, Stage::Deregistering).await?;
         let request = self.nomad.request(Method::DELETE, &["volume", "csi", &self.id]);
+        let request = if is_forced { request.query(&[("force", true)]) } else { request };
         match self.nomad.send(&format!("deregister {self}"), request).await {
             Err(error) if error.message.contains("in use") => {
                 self.save(current, to, Stage::Copying).await?;

@@ -8,6 +8,7 @@ use super::{Registration, text};
 use crate::{
     model::{Error, Kind, Result, Zone},
     orchestrator::{
+        catalog::Purpose,
         nomad::{http::Nomad, variables},
         usage::ClaimName,
         workloads::Holding,
@@ -40,6 +41,7 @@ const FIELDS: [&str; 17] = [
 pub(super) struct Saved {
     pub registration: Value,
     pub needs_spec: bool,
+    pub is_restore: bool,
     pub to: Option<Zone>,
     pub stage: Stage,
     index: u64,
@@ -62,6 +64,9 @@ impl Registration {
             Stage::Copying => items["stage"] = json!("copying"),
             Stage::Registered => items["stage"] = json!("registered"),
             Stage::Deregistering => {}
+        }
+        if self.purpose != Purpose::Move {
+            items["restore"] = json!("true");
         }
         if self.spec.is_some() && stage != Stage::Registered {
             items["spec"] = json!("needed");
@@ -102,16 +107,24 @@ impl Nomad {
             .map(|saved| text(&saved.registration, "Provider").to_owned()))
     }
 
-    /// The sources of the unfinished moves in every namespace whose records the token may read.
+    /// The volumes that unfinished moves and restores are replacing, in every namespace whose records the token may read.
     pub(crate) async fn moving_volumes(&self, driver: &str) -> Result<Vec<Holding>> {
+        self.recorded_volumes(driver, true).await
+    }
+
+    pub(in crate::orchestrator::nomad) async fn recorded_volumes(
+        &self,
+        driver: &str,
+        with_restores: bool,
+    ) -> Result<Vec<Holding>> {
         let listed = match self.in_namespace("*").variables(FOLDER).await {
             Err(error) if error.kind == Kind::PermissionDenied => Vec::new(),
             listed => listed?,
         };
         let mut holdings = Vec::new();
         for variables::Variable { namespace, path, .. } in listed {
-            let Some(Saved { registration, .. }) = read_at(&self.in_namespace(&namespace), &path).await?
-            else {
+            let saved = read_at(&self.in_namespace(&namespace), &path).await?;
+            let Some(Saved { registration, .. }) = saved.filter(|it| with_restores || !it.is_restore) else {
                 continue;
             };
             holdings.push(Holding {
@@ -146,6 +159,7 @@ async fn read_at(nomad: &Nomad, path: &str) -> Result<Option<Saved>> {
     Ok(Some(Saved {
         registration,
         needs_spec: item("spec").is_some(),
+        is_restore: item("restore").is_some(),
         to: item("to").and_then(|zone| zone.parse().ok()),
         stage: match item("stage") {
             Some("copying") => Stage::Copying,

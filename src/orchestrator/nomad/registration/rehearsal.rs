@@ -7,7 +7,13 @@ use serde_json::{Value, json};
 use super::{Registration, Standing, record};
 use crate::{
     model::{Kind, Result, Zone},
-    orchestrator::nomad::variables::{self, UNREACHED_INDEX},
+    orchestrator::{
+        catalog::Purpose,
+        nomad::{
+            jobs::JobAllocation,
+            variables::{self, UNREACHED_INDEX},
+        },
+    },
 };
 
 /// A registration with nothing but this id is never valid.
@@ -22,8 +28,17 @@ impl Registration {
         };
         // The copy does not exist yet, so the source takes its part. An undone move registers the source.
         let copy = self.for_copy(registration.clone(), &self.volume, to)?;
-        self.rehearse_registering([copy, self.with_spec(registration)?]).await?;
+        self.rehearse_registering(vec![copy, self.with_spec(registration)?]).await?;
+        self.rehearse_saving().await
+    }
 
+    /// Checks the token alone, so that the plugin makes no call about the volume.
+    pub(in crate::orchestrator::nomad) async fn rehearse_rights(&self) -> Result<()> {
+        self.rehearse_registering(Vec::new()).await?;
+        self.rehearse_saving().await
+    }
+
+    async fn rehearse_saving(&self) -> Result<()> {
         let path = format!("{}dry-run", record::FOLDER);
         self.nomad
             .put_variable(&path, &[("volume".to_owned(), self.id.clone())].into(), UNREACHED_INDEX)
@@ -37,12 +52,12 @@ impl Registration {
     }
 
     /// Nomad and the plugin check each volume of a request in turn, and Nomad stores none unless all have passed.
-    async fn rehearse_registering(&self, mut registrations: [Value; 2]) -> Result<()> {
+    async fn rehearse_registering(&self, mut registrations: Vec<Value>) -> Result<()> {
         // Under their own id, they would be checked as updates.
         registrations.iter_mut().for_each(|registration| registration["ID"] = json!(INVALID));
-        let [copy, source] = registrations;
+        registrations.push(json!({"ID": INVALID}));
         let request = self.nomad.request(Method::PUT, &["volume", "csi", INVALID]);
-        let request = request.json(&json!({"Volumes": [copy, source, {"ID": INVALID}]}));
+        let request = request.json(&json!({"Volumes": registrations}));
         match self.nomad.send(&format!("register {self} again, in a dry run"), request).await {
             Err(error) if error.message.contains("missing plugin id") => Ok(()),
             Err(mut error) => {
@@ -59,7 +74,10 @@ impl Registration {
     pub(super) async fn rehearse_restart(&self) -> Result<()> {
         self.nomad.evaluate(&self.namespace, "zonal-csi no such job", false).await?;
         let allocations = self.allocations().await?;
-        let Some(running) = allocations.iter().find(|it| it.client_status == "running") else {
+        // The signal would wait for a client that is lost.
+        let is_asked =
+            |it: &&JobAllocation| it.client_status == "running" && self.purpose != Purpose::Recovery;
+        let Some(running) = allocations.iter().find(is_asked) else {
             return Ok(());
         };
         // A signal needs the same right as a stop, and no task has a slash in its name.

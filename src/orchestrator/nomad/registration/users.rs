@@ -15,6 +15,7 @@ use crate::{
     model::{Result, quoted},
     orchestrator::{
         Step,
+        catalog::Purpose,
         nomad::{allocation_facts::has_failed_for_a_volume, jobs::JobAllocation},
     },
 };
@@ -39,7 +40,9 @@ impl Registration {
         let is_in_the_way =
             |id: &str| claimants.as_ref().is_none_or(|all| all.iter().any(|it| it["ID"] == id));
         for allocation in self.allocations().await? {
-            if allocation.desired_status == "run" && allocation.is_live() && is_in_the_way(&allocation.id) {
+            let is_cut_off = self.purpose == Purpose::Recovery && allocation.client_status == "unknown";
+            let may_run = allocation.desired_status == "run" && (allocation.is_live() || is_cut_off);
+            if may_run && is_in_the_way(&allocation.id) {
                 // The job may have been changed since it was first read.
                 let job = self.nomad.job(&allocation.job_id).await?;
                 if !job.is_some_and(|job| job.users_of(&self.id).contains(&allocation.name)) {
@@ -109,7 +112,7 @@ impl Registration {
         }
         all.retain(|it| {
             slots.contains(&(it.job_id.clone(), it.name.clone()))
-                && (it.is_live() || it.next_allocation.is_empty())
+                && (it.is_live() || it.client_status == "unknown" || it.next_allocation.is_empty())
         });
         Ok(all)
     }

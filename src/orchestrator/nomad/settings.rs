@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    model::{Result, growth::Policy, quoted},
+    model::{Error, Result, growth::Policy, quoted, sets::Schedule},
     orchestrator::{
         growth::Wish,
         nomad::{http::Nomad, lookup::Listed, variables::Variable},
@@ -16,6 +16,7 @@ use crate::{
 const PREFIX: &str = "zonal-csi/volumes/";
 const CEILING: &str = "grow_up_to";
 const DRY_RUN: &str = "grow_dry_run";
+const SCHEDULE: &str = "snapshots";
 /// Gives an id that a path cannot hold.
 const ID: &str = "id";
 
@@ -61,10 +62,13 @@ impl Settings {
     pub fn wish(&self, volume: &Listed) -> Wish {
         let variables = self.of(volume);
         for Variable { path, items, .. } in &variables {
-            if let Some(key) = items.keys().find(|key| ![CEILING, DRY_RUN, ID].contains(&key.as_str())) {
+            if let Some(key) = items
+                .keys()
+                .find(|key| ![CEILING, DRY_RUN, ID].contains(&key.as_str()) && !is_about_schedules(key))
+            {
                 let key = quoted(key);
                 return Wish::Mistaken(format!(
-                    "{path} has the unknown item {key}; use {CEILING}, {DRY_RUN} or {ID}"
+                    "{path} has the unknown item {key}; use {CEILING}, {DRY_RUN}, {SCHEDULE} or {ID}"
                 ));
             }
         }
@@ -82,6 +86,26 @@ impl Settings {
         })
     }
 
+    pub fn mention_schedules(&self) -> bool {
+        self.by_path.values().any(|variable| variable.items.keys().any(|key| is_about_schedules(key)))
+    }
+
+    pub fn schedule(&self, volume: &Listed) -> Result<Option<Schedule>> {
+        for Variable { path, items, .. } in self.of(volume) {
+            if let Some(text) = items.get(SCHEDULE) {
+                return Schedule::parse(text)
+                    .map_err(|error| error.context(format!("correct {SCHEDULE} in {path}")));
+            }
+            if let Some(key) = items.keys().find(|key| is_about_schedules(key)) {
+                return Err(Error::invalid(format!(
+                    "{path} has the unknown item {}; write the whole schedule in one, as in {SCHEDULE}='every=1h, daily=7'",
+                    quoted(key)
+                )));
+            }
+        }
+        Ok(None)
+    }
+
     /// Returns the variables that apply to a volume, with the most specific first.
     fn of(&self, volume: &Listed) -> Vec<&Variable> {
         let source = volume.id.strip_suffix(']').and_then(|id| id.rsplit_once('[')).map(|(source, _)| source);
@@ -89,6 +113,11 @@ impl Settings {
         let path = |id: Option<&str>| self.paths.get(&(volume.namespace.clone(), id.map(str::to_owned)));
         ids.filter_map(|id| self.by_path.get(path(id)?)).collect()
     }
+}
+
+/// This includes the slips that are likely, such as a schedule that the shell has split into items.
+fn is_about_schedules(key: &str) -> bool {
+    ["snap", "sched", "backup", "every"].iter().any(|start| key.to_ascii_lowercase().starts_with(start))
 }
 
 fn target(variable: &Variable) -> Target {

@@ -1,0 +1,135 @@
+//! The record of a restore, which the orchestrator stores. `docs/stored-formats.md` describes it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    DEFAULT_DRIVER_NAME, Error, Result, SnapshotId, VolumeId, Zone,
+    sets::{Member, Platform, digest},
+    shell_word,
+};
+
+pub(crate) const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub format: u32,
+    pub id: String,
+    pub namespace: String,
+    /// It is higher than that of any earlier restore of any of these claims.
+    pub serial: u32,
+    /// The pod or the allocation, which may not outlast the restore.
+    pub workload: Option<String>,
+    /// The flags that chose the set and the zone. A command that gives others does not resume this restore.
+    pub request: String,
+    /// The set's id, or that of a snapshot which belongs to none.
+    pub set: String,
+    pub taken: Timestamp,
+    /// No call about this zone's volumes is needed, and no node of it is waited for.
+    pub lost_zone: Option<Zone>,
+    pub initialization_rate: Option<u32>,
+    pub claims: Vec<Replacement>,
+    pub stage: Stage,
+    /// The stages put the old volumes back.
+    pub is_undoing: bool,
+    /// The volumes that were replaced have the tag that keeps workloads from them.
+    pub is_set_aside: bool,
+    /// The process that is carrying it out, which keeps writing the record to show that it lives.
+    pub runner: Option<String>,
+    pub writes: u64,
+    /// Until then, a call that has been sent to EC2 may still take effect.
+    pub unsettled_until: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Replacement {
+    pub name: String,
+    pub snapshot: SnapshotId,
+    /// The volume to make, with its zone and all its tags.
+    pub wanted: Member,
+    /// There is none if the name stood for no volume.
+    pub old: Option<Place>,
+    pub new: Option<VolumeId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub volume: VolumeId,
+    pub zone: Zone,
+    pub gib: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Stage {
+    /// No other restore of any of the claims has been ruled out yet.
+    Proposed,
+    /// The volumes are being made, or for an undo made usable again. No workload is touched.
+    Preparing,
+    Stopping,
+    /// Writing this stage commits the restore. From here on, names are given to other volumes.
+    Swapping,
+    Starting,
+    Done,
+    /// It was given up before its swap, and what it made is being deleted.
+    Discarding,
+    Discarded,
+}
+
+impl Record {
+    /// Names the object that stores it. Two commands that begin the same restore at once choose the same one.
+    pub fn key(&self) -> String {
+        let claims = Vec::from_iter(self.names()).join("/");
+        format!("{}-{}", digest(&format!("{}/{claims}", self.namespace)), self.serial)
+    }
+
+    pub fn read(text: &str, place: &str) -> Result<Self> {
+        let problem = match serde_json::from_str::<Self>(text) {
+            Ok(record) if record.format == FORMAT && !record.claims.is_empty() => return Ok(record),
+            Ok(_) => "is of a later release; use that".to_owned(),
+            Err(error) => format!("is damaged ({error}); correct it, or delete it"),
+        };
+        Err(Error::precondition(format!("the record of a restore in {place} {problem}")))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.claims.iter().map(|claim| claim.name.as_str())
+    }
+
+    pub fn has_any(&self, namespace: &str, claims: &[String]) -> bool {
+        self.namespace == namespace && self.names().any(|own| claims.iter().any(|claim| claim == own))
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        !matches!(self.stage, Stage::Done | Stage::Discarded)
+    }
+
+    /// Whether the old volumes have their names, or are getting them back.
+    pub fn goes_back(&self) -> bool {
+        self.is_undoing || matches!(self.stage, Stage::Discarding | Stage::Discarded)
+    }
+}
+
+/// Returns `zonal-csi restore` with the flags that name these claims.
+pub(crate) fn command<'a>(
+    platform: Platform,
+    driver: &str,
+    namespace: &str,
+    claims: impl IntoIterator<Item = &'a str>,
+) -> String {
+    let flag = if platform == Platform::Nomad { "--nomad-volume" } else { "--pvc" };
+    let mut command = "zonal-csi restore".to_owned();
+    command.extend(
+        claims.into_iter().map(|name| format!(" {flag} {}", shell_word(&format!("{namespace}/{name}")))),
+    );
+    command.extend((driver != DEFAULT_DRIVER_NAME).then(|| format!(" --driver-name {}", shell_word(driver))));
+    command
+}
+
+impl Replacement {
+    /// Returns the volume that loses the name, if any, and the one that gets it.
+    pub fn exchange(&self, is_undoing: bool) -> Option<(Option<Place>, Place)> {
+        let new = Place { volume: self.new.clone()?, zone: self.wanted.zone.clone(), gib: self.wanted.gib };
+        if is_undoing { Some((Some(new), self.old.clone()?)) } else { Some((self.old.clone(), new)) }
+    }
+}

@@ -1,0 +1,127 @@
+//! Decides which set claims go back to. Nothing here does I/O.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::Target;
+use crate::model::{Error, Result, SnapshotId, listed, sets::Set, shell_word};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Point {
+    #[default]
+    Latest,
+    /// The newest set that was taken at or before this time.
+    At(Timestamp),
+    Set(String),
+    Snapshot(SnapshotId),
+}
+
+impl Point {
+    /// A set that is named is wanted whichever cluster took it.
+    pub fn is_named(&self) -> bool {
+        matches!(self, Self::Set(_) | Self::Snapshot(_))
+    }
+
+    pub(super) fn admits(&self, set: &Set) -> bool {
+        match self {
+            Self::Latest => true,
+            // Times are printed without their fractions.
+            Self::At(time) => set.taken.as_second() <= time.as_second(),
+            Self::Set(id) => set.id == *id,
+            Self::Snapshot(id) => set.pieces.iter().any(|piece| piece.id == *id),
+        }
+    }
+}
+
+/// Returns the newest complete set that has all of the target's claims. `sets` have the newest first.
+pub(super) fn choose<'a>(
+    sets: &'a [Set],
+    target: &Target,
+    origin: Option<&str>,
+    point: &Point,
+) -> Result<&'a Set> {
+    let has_any = |set: &&Set| {
+        set.manifest.namespace == target.namespace && target.claims.iter().any(|it| set.member(it).is_some())
+    };
+    let (own, foreign): (Vec<_>, Vec<_>) = sets
+        .iter()
+        .filter(has_any)
+        .partition(|set| point.is_named() || Some(&*set.manifest.origin) == origin);
+    let covering = || own.iter().copied().filter(|set| set.covers(&target.claims));
+    if let Some(set) = covering().find(|set| set.is_complete() && point.admits(set)) {
+        return Ok(set);
+    }
+    let oldest = covering().rfind(|set| set.is_complete());
+    Err(Error::not_found(match (point, oldest) {
+        _ if own.is_empty() && foreign.is_empty() => "it has no snapshot in this region".to_owned(),
+        _ if own.is_empty() => {
+            format!(
+                "only other clusters have taken sets of that name; choose one with {}",
+                origins(foreign, None)
+            )
+        }
+        _ if covering().any(|set| point.admits(set)) => {
+            "its set is not complete; see zonal-csi snapshots".to_owned()
+        }
+        (Point::At(_), Some(oldest)) => {
+            format!("its oldest set is from {}", oldest.taken.strftime("%F %T UTC"))
+        }
+        _ if point.is_named() => "that is not a set of all its claims; see zonal-csi snapshots".to_owned(),
+        _ => format!(
+            "no one set has all of {}; restore each by itself, from a different moment",
+            listed(&target.claims)
+        ),
+    }))
+}
+
+/// Describes the clusters that have taken these sets, as the flags that choose them.
+pub(super) fn origins<'a>(sets: impl IntoIterator<Item = &'a Set>, own: Option<&str>) -> String {
+    let mut newest = BTreeMap::new();
+    for set in sets {
+        newest.entry(&set.manifest.origin).or_insert(set.taken);
+    }
+    let describe = |(origin, taken): (&String, Timestamp)| {
+        let which = if own == Some(origin) { "this cluster, " } else { "" };
+        format!("--origin {} ({which}last at {})", shell_word(origin), taken.strftime("%F %T UTC"))
+    };
+    Vec::from_iter(newest.into_iter().map(describe)).join(" or ")
+}
+
+/// Splits claims into those that have been in a set together.
+pub(super) fn companions(sets: &[Set], claims: &[String]) -> Vec<Vec<String>> {
+    let mut groups: Vec<_> = claims.iter().map(|claim| vec![claim.clone()]).collect();
+    for set in sets {
+        let together = groups.extract_if(.., |group| group.iter().any(|claim| set.member(claim).is_some()));
+        let mut joined: Vec<_> = together.flatten().collect();
+        joined.sort();
+        groups.extend((!joined.is_empty()).then_some(joined));
+    }
+    groups.sort();
+    groups
+}
+
+/// Gives each claim that `is_wanted` the newest complete set that has it. A claim is refused if a newer set was taken
+/// of its companions without it, because it would come back from another moment than they do.
+pub(super) fn newest_of_each<'a>(
+    sets: impl Iterator<Item = &'a Set>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Vec<(Vec<String>, Result<&'a Set>)> {
+    let mut chosen = Vec::<(Vec<String>, _)>::new();
+    for set in sets.filter(|set| set.is_complete()) {
+        let is_taken = |claim: &String| chosen.iter().any(|(claims, _)| claims.contains(claim));
+        let (taken, free): (Vec<_>, Vec<_>) =
+            set.claims().filter(|it| is_wanted(it)).map(str::to_owned).partition(is_taken);
+        if free.is_empty() {
+            continue;
+        }
+        let refusal = Error::precondition(format!(
+            "its last set, from {}, is older than that of {}, which it was taken with; to restore it, name it",
+            set.taken.strftime("%F %T UTC"),
+            listed(&taken)
+        ));
+        chosen.push((free, if taken.is_empty() { Ok(set) } else { Err(refusal) }));
+    }
+    chosen.sort_by(|a, b| a.0.cmp(&b.0));
+    chosen
+}

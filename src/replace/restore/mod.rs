@@ -1,0 +1,137 @@
+//! Puts volumes that are made from a set of snapshots behind the names of its claims.
+//!
+//! The old volumes may be out of reach, so unlike a move this keeps neither its lock nor its commit point on them.
+//! Both are in a record that the orchestrator stores (`journal.rs`). The names change hands through the same
+//! bindings as in a move, and an undo takes the same stages (`stages.rs`) with the volumes exchanged.
+
+mod choice;
+mod draft;
+mod journal;
+mod plan;
+mod recovery;
+mod stages;
+mod volumes;
+
+use std::time::Duration;
+
+pub(crate) use choice::Point;
+use jiff::Timestamp;
+pub(crate) use recovery::LostZone;
+use tokio::sync::Semaphore;
+pub(crate) use volumes::set_aside_later;
+
+use crate::{
+    ec2::Ec2,
+    model::{Error, Zone, listed, restore::Record},
+    orchestrator::catalog::{Names, Stored},
+};
+
+/// Each swap polls the orchestrator, so only this many run at once.
+const SWAPS_AT_ONCE: usize = 32;
+
+pub(crate) struct Restorer<'a> {
+    ec2: &'a Ec2,
+    names: &'a dyn Names,
+    /// How long to wait for each step of the orchestrator.
+    patience: Duration,
+    /// Takes a task's name and what is being done. It is called often, whether or not that has changed.
+    report: &'a (dyn Fn(&str, &str) + Sync),
+    swaps: Semaphore,
+}
+
+/// What a command's flags ask for.
+#[derive(Default)]
+pub(crate) struct Request {
+    pub point: Point,
+    pub to: Vec<Zone>,
+    /// The name to restore under, or with several claims the prefix of their names.
+    pub as_name: Option<String>,
+    pub origin: Option<String>,
+    pub cluster_id: Option<String>,
+    pub initialization_rate: Option<u32>,
+    /// What has been done already is done once more.
+    pub is_repeat: bool,
+    pub only_resumes: bool,
+    pub is_dry_run: bool,
+    /// The flags that choose the set and the zone, as they were typed.
+    pub text: String,
+}
+
+/// Some claims of one namespace.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub namespace: String,
+    pub claims: Vec<String>,
+    /// Such as `pod shop/db-0`.
+    pub workload: Option<String>,
+}
+
+/// What is to be done about the claims that one set covers.
+pub(crate) struct Task {
+    pub target: Target,
+    pub action: Action,
+    /// What the operator should know first.
+    pub notes: Vec<String>,
+}
+
+pub(crate) enum Action {
+    Begin(Record),
+    Resume(Stored),
+    Undo(Stored),
+    /// It has been done already.
+    Nothing(Record),
+    /// It is left alone on purpose. The text says why.
+    Skip(String),
+    Refuse(Error),
+}
+
+/// How a task has ended.
+pub(crate) struct Outcome {
+    pub record: Record,
+    pub notes: Vec<String>,
+}
+
+impl<'a> Restorer<'a> {
+    pub fn new(
+        ec2: &'a Ec2,
+        names: &'a dyn Names,
+        patience: Duration,
+        report: &'a (dyn Fn(&str, &str) + Sync),
+    ) -> Self {
+        Self { ec2, names, patience, report, swaps: Semaphore::new(SWAPS_AT_ONCE) }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.ec2.now()
+    }
+}
+
+impl Target {
+    pub fn name(&self) -> String {
+        let claims = || listed(self.claims.iter().map(|claim| format!("{}/{claim}", self.namespace)));
+        self.workload.clone().unwrap_or_else(claims)
+    }
+
+    fn of(record: &Record) -> Self {
+        let claims = record.names().map(str::to_owned).collect();
+        Self { namespace: record.namespace.clone(), claims, workload: record.workload.clone() }
+    }
+}
+
+impl Task {
+    fn new(target: Target, action: Action) -> Self {
+        Self { target, action, notes: Vec::new() }
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        match &self.action {
+            Action::Begin(record) | Action::Nothing(record) => Some(record),
+            Action::Resume(stored) | Action::Undo(stored) => Some(&stored.record),
+            Action::Skip(_) | Action::Refuse(_) => None,
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        matches!(self.action, Action::Begin(_) | Action::Resume(_) | Action::Undo(_))
+    }
+}

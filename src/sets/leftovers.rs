@@ -1,0 +1,68 @@
+//! Finds the sets that no schedule will ever delete.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    model::{Result, sets::Set},
+    orchestrator::catalog::{Catalog, Scheduled},
+};
+
+/// The sets of some claims that are left for one reason.
+#[derive(Serialize)]
+pub(crate) struct Leftover {
+    pub namespace: String,
+    pub claims: Vec<String>,
+    pub left_because: &'static str,
+    /// Their ids, with the newest first.
+    pub sets: Vec<String>,
+    pub newest: Timestamp,
+}
+
+/// `sets` are those of `region`.
+pub(crate) async fn leftovers(
+    sets: &[Set],
+    region: &str,
+    catalog: Option<&dyn Catalog>,
+) -> Result<Vec<Leftover>> {
+    let mut scheduled = Vec::new();
+    let mut origins = BTreeMap::new();
+    if let Some(catalog) = catalog.filter(|_| !sets.is_empty()) {
+        scheduled = catalog.scheduled().await?;
+        for namespace in sets.iter().map(|set| &set.manifest.namespace) {
+            if !origins.contains_key(namespace) {
+                // The namespace may be one of another cluster, which the caller's token does not cover.
+                origins.insert(namespace, catalog.origin(namespace).await.unwrap_or_default());
+            }
+        }
+    }
+    let mut left = BTreeMap::new();
+    for set @ Set { manifest, .. } in sets {
+        let left_because = match origins.get(&manifest.namespace) {
+            _ if !manifest.is_scheduled => "they were taken by hand",
+            None => "no orchestrator was asked whether they still have a schedule",
+            Some(own) if own.as_ref() != Some(&manifest.origin) => {
+                "another cluster took them, which may still keep them"
+            }
+            _ if scheduled.iter().any(|workload| keeps(workload, set, region)) => continue,
+            _ => "no schedule covers them any more",
+        };
+        let (namespace, claims) =
+            (manifest.namespace.clone(), Vec::from_iter(set.claims().map(str::to_owned)));
+        let key = (namespace.clone(), claims.clone(), left_because);
+        let new = Leftover { namespace, claims, left_because, sets: Vec::new(), newest: set.taken };
+        left.entry(key).or_insert(new).sets.push(set.id.clone());
+    }
+    Ok(left.into_values().collect())
+}
+
+fn keeps(workload: &Scheduled, set: &Set, region: &str) -> bool {
+    let is_here = |(to, _): &(String, _)| to == region;
+    workload.namespace == set.manifest.namespace
+        && set.claims().all(|claim| workload.claims.iter().any(|own| own == claim))
+        && workload.schedule.as_ref().is_some_and(|schedule| {
+            !schedule.is_dry_run && (set.copied_from.is_none() || schedule.copy.as_ref().is_some_and(is_here))
+        })
+}
