@@ -6,6 +6,7 @@ use clap::Parser;
 
 use super::{
     claims::Cluster,
+    progress::Lines,
     restore::{RecoverArgs, RestoreArgs},
     steward::StewardArgs,
 };
@@ -22,9 +23,11 @@ enum Line {
 /// Runs `restore` or `recover`, and returns what `--output json` would print. Given `steward`, it runs the loops for
 /// schedules and restores, without an election, until it is dropped.
 pub async fn run(line: &[&str], ec2: &Ec2, cluster: Stranded) -> anyhow::Result<serde_json::Value> {
+    // Unlike a write to standard error, this is captured by a test.
+    let lines = Lines::printing(|line| eprintln!("{line}"));
     let report = match Line::try_parse_from(line)? {
-        Line::Restore(args) => args.carry_out(ec2, &Cluster::kubernetes(cluster)).await?,
-        Line::Recover(args) => args.carry_out(ec2, &Cluster::kubernetes(cluster)).await?,
+        Line::Restore(args) => args.carry_out(ec2, &Cluster::kubernetes(cluster), &lines).await?,
+        Line::Recover(args) => args.carry_out(ec2, &Cluster::kubernetes(cluster), &lines).await?,
         Line::Steward(args) => {
             let never: Infallible = args.snapshots_on_kubernetes(cluster, ec2)?.run().await;
             match never {}

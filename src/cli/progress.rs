@@ -22,14 +22,26 @@ pub(super) fn tell(line: impl Display) {
 }
 
 /// Prints each new step of several pieces of work, once.
-#[derive(Default)]
-pub(super) struct Lines(Mutex<BTreeSet<String>>);
+pub(super) struct Lines {
+    pub print: fn(&str),
+    shown: Mutex<BTreeSet<String>>,
+}
+
+impl Default for Lines {
+    fn default() -> Self {
+        Self::printing(|line| tell(line))
+    }
+}
 
 impl Lines {
+    pub fn printing(print: fn(&str)) -> Self {
+        Self { print, shown: Mutex::default() }
+    }
+
     pub fn show(&self, name: &str, doing: &str) {
         let line = format!("{name}: {doing}").replace(char::is_control, " ");
-        if self.0.lock().insert(line.clone()) {
-            tell(line);
+        if self.shown.lock().insert(line.clone()) {
+            (self.print)(&line);
         }
     }
 }

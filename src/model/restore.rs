@@ -34,6 +34,8 @@ pub(crate) struct Record {
     pub is_undoing: bool,
     /// The volumes that were replaced have the tag that keeps workloads from them.
     pub is_set_aside: bool,
+    /// It was given up, and the volumes that it made could not be deleted.
+    pub has_leftovers: bool,
     /// The process that is carrying it out, which keeps writing the record to show that it lives.
     pub runner: Option<String>,
     pub writes: u64,

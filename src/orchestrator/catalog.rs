@@ -55,13 +55,13 @@ pub(crate) trait Catalog: Send + Sync {
 pub(crate) trait Names: Catalog {
     fn workloads(&self) -> &dyn Workloads;
 
-    /// Returns the namespace and the claims of a pod or an allocation, even those that are missing. Nomad needs no
+    /// Finds a pod or an allocation with its claims, even those that are missing. Nomad needs no
     /// namespace to find an allocation.
     fn claims_of<'a>(
         &'a self,
         namespace: &'a str,
         name: &'a str,
-    ) -> Answer<'a, Option<(String, Vec<String>)>>;
+    ) -> Answer<'a, Option<User>>;
 
     /// This driver's claims, each with the zones that the orchestrator confines it to.
     fn residents(&self) -> Answer<'_, Vec<(Holding, Vec<Zone>)>>;
@@ -120,6 +120,13 @@ pub(crate) struct Held {
     /// The size that the orchestrator believes it has.
     pub gib: u32,
     pub description: Value,
+}
+
+/// A pod or an allocation.
+pub(crate) struct User {
+    pub namespace: String,
+    pub name: String,
+    pub claims: Vec<String>,
 }
 
 #[derive(Clone)]

@@ -92,7 +92,11 @@ fn every_action_of_our_policy_works_under_it() {
     let calls = cloud.calls();
     assert_eq!(calls.count_outcome("*", "UnauthorizedOperation"), 0);
     for action in OUR_POLICY.split('"').filter_map(|word| word.strip_prefix("ec2:")) {
-        assert!(action == "CreateAction" || calls.count_outcome(action, "ok") > 0, "{action}");
+        // Only the steward copies snapshots, and the simulation of schedules does that under this policy.
+        assert!(
+            ["CreateAction", "CopySnapshot"].contains(&action) || calls.count_outcome(action, "ok") > 0,
+            "{action}"
+        );
     }
 }
 

@@ -47,6 +47,11 @@ impl Faults {
         self
     }
 
+    pub fn among(mut self, kept: &[Named]) -> Self {
+        self.0.retain(|fault| kept.contains(fault));
+        self
+    }
+
     pub fn has(&self, fault: Named) -> bool {
         self.0.contains(&fault)
     }

@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod api_wire;
 mod caller;
 mod cases;
 mod claim_moves;
@@ -14,6 +15,7 @@ mod moves;
 mod nomad_fences;
 mod process;
 mod promises;
+mod restores;
 mod seeds;
 #[path = "../support/mod.rs"]
 mod support;

@@ -37,12 +37,22 @@ struct Server {
 pub struct Objects {
     by_key: BTreeMap<Key, Value>,
     version: u64,
+    page_size: Option<usize>,
 }
 
 impl ApiServer {
     /// The controllers act after every write, before any other request is answered.
     pub fn with_controllers(controllers: impl Fn(&mut Objects) + Send + 'static) -> Self {
         Self(Arc::new(Mutex::new(Server { controllers: Some(Box::new(controllers)), ..Server::default() })))
+    }
+
+    /// It changes with every write.
+    pub fn version(&self) -> u64 {
+        self.0.lock().objects.version
+    }
+
+    pub fn set_page_size(&self, size: usize) {
+        self.0.lock().objects.page_size = Some(size);
     }
 
     pub fn router(&self) -> Router {
@@ -158,10 +168,11 @@ impl Objects {
     }
 
     pub fn remove(&mut self, plural: &str, name: &str) {
+        self.version += 1;
         self.by_key.retain(|key, _| key.0 != plural || key.2 != name);
     }
 
-    /// Pages hold two objects, so that every listing has to follow tokens.
+    /// Pages hold two objects unless a test says otherwise, so that every listing has to follow tokens.
     fn list(&self, (plural, namespace, _): &Key, query: &BTreeMap<String, String>) -> Reply {
         let terms = |parameter| query.get(parameter).into_iter().flat_map(|selector| selector.split(','));
         let mut items = self.all(plural);
@@ -172,8 +183,9 @@ impl Objects {
                     .all(|term| meets(term, |path| path.split('.').fold(it, |it, field| &it[field])))
         });
         let start = query.get("continue").map_or(0, |token| token.parse().unwrap());
-        let next = (start + 2 < items.len()).then(|| (start + 2).to_string());
-        let page: Vec<_> = items.into_iter().skip(start).take(2).collect();
+        let size = self.page_size.unwrap_or(2);
+        let next = (start + size < items.len()).then(|| (start + size).to_string());
+        let page: Vec<_> = items.into_iter().skip(start).take(size).collect();
         (StatusCode::OK, Json(json!({"metadata": {"continue": next}, "items": page})))
     }
 
@@ -200,7 +212,10 @@ impl Objects {
         }
         let object = match *method {
             Method::GET => current,
-            Method::DELETE if body["gracePeriodSeconds"] == 0 => self.by_key.remove(key).unwrap(),
+            Method::DELETE if body["gracePeriodSeconds"] == 0 => {
+                self.version += 1;
+                self.by_key.remove(key).unwrap()
+            }
             // Any other deletion only begins here, and it takes a controller to finish it.
             Method::DELETE => {
                 self.apply_at(key, json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}))
@@ -250,8 +265,11 @@ async fn answer(
     }
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
     let evicted = (StatusCode::CREATED, Json(json!({"status": "Success", "code": 201})));
-    if query.contains_key("dryRun") {
-        return if is_eviction { evicted } else { (StatusCode::OK, Json(body)) };
+    // A deletion has its options in its body.
+    if query.contains_key("dryRun") || body["dryRun"].is_array() {
+        let passed =
+            if method == Method::DELETE { json!({"kind": "Status", "status": "Success"}) } else { body };
+        return if is_eviction { evicted } else { (StatusCode::OK, Json(passed)) };
     }
     if server.refused_for_real.contains(&request) {
         return failure(StatusCode::FORBIDDEN, None);

@@ -70,11 +70,15 @@ impl RestoreArgs {
             "name what to restore, with --pod, --pvc, --alloc or --nomad-volume, or with --namespace and --all"
         );
         let (ec2, cluster) = self.common.connect(self.claims.platform()).await?;
-        self.common.finish(self.carry_out(&ec2, &cluster)).await
+        self.common.finish(self.carry_out(&ec2, &cluster, &Lines::default())).await
     }
 
-    pub(super) async fn carry_out(&self, ec2: &Ec2, cluster: &Cluster) -> anyhow::Result<Report> {
-        let lines = Lines::default();
+    pub(super) async fn carry_out(
+        &self,
+        ec2: &Ec2,
+        cluster: &Cluster,
+        lines: &Lines,
+    ) -> anyhow::Result<Report> {
         let show = |name: &str, doing: &str| lines.show(name, doing);
         let restorer = Restorer::new(ec2, &*cluster.names, self.common.moving.wait, &show);
         let request = self.request(ec2, cluster.names.platform()).await?;
@@ -92,7 +96,9 @@ impl RestoreArgs {
             ),
             _ => Consent::IfAsked("The workload restarts without what it has written since. Go on?"),
         };
-        self.common.carry_out(&restorer, Report::of(&tasks, &restorer, self.all), &tasks, consent).await
+        self.common
+            .carry_out(&restorer, Report::of(&tasks, &restorer, self.all), &tasks, consent, lines)
+            .await
     }
 
     async fn plan(

@@ -46,11 +46,15 @@ pub struct RecoverArgs {
 impl RecoverArgs {
     pub(in crate::cli) async fn run(self) -> anyhow::Result<ExitCode> {
         let (ec2, cluster) = self.common.connect(None).await?;
-        self.common.finish(self.carry_out(&ec2, &cluster)).await
+        self.common.finish(self.carry_out(&ec2, &cluster, &Lines::default())).await
     }
 
-    pub(in crate::cli) async fn carry_out(&self, ec2: &Ec2, cluster: &Cluster) -> anyhow::Result<Report> {
-        let lines = Lines::default();
+    pub(in crate::cli) async fn carry_out(
+        &self,
+        ec2: &Ec2,
+        cluster: &Cluster,
+        lines: &Lines,
+    ) -> anyhow::Result<Report> {
         let show = |name: &str, doing: &str| lines.show(name, doing);
         let restorer = Restorer::new(ec2, &*cluster.names, self.common.moving.wait, &show);
         let (zone, request) = (zone_named(ec2, &self.zone).await?, self.common.request(ec2).await?);
@@ -73,6 +77,6 @@ impl RecoverArgs {
         let report = Report::of(&tasks, &restorer, true).after_losing(lost.zone, cluster.names.driver());
         let consent =
             Consent::Needed("These workloads start elsewhere, without what they have written since. Go on?");
-        self.common.carry_out(&restorer, report, &tasks, consent).await
+        self.common.carry_out(&restorer, report, &tasks, consent, lines).await
     }
 }

@@ -15,7 +15,7 @@ use crate::{
         claims::Cluster,
         consent,
         moving::{MovingArgs, zone},
-        progress::tell,
+        progress::Lines,
         report::{OutputArgs, Page},
         signals::termination,
     },
@@ -101,11 +101,12 @@ impl CommonArgs {
         mut report: Report,
         tasks: &[Task],
         consent: Consent,
+        lines: &Lines,
     ) -> anyhow::Result<Report> {
         if self.moving.dry_run || !tasks.iter().any(Task::has_work) || report.is_refused() {
             return Ok(report);
         }
-        eprint!("{}", Page::plain(|page| report.print(page)));
+        (lines.print)(Page::plain(|page| report.print(page)).trim_end());
         let begins = tasks.iter().any(|task| matches!(task.action, Action::Begin(_) | Action::Undo(_)));
         match consent {
             _ if self.yes || !begins => {}
@@ -124,7 +125,7 @@ impl CommonArgs {
         while let Some((row, outcome)) = running.next().await {
             let line = report.record(row, outcome, restorer);
             if count > 1 {
-                tell(format_args!("[{}/{count}] {line}", count - running.len()));
+                (lines.print)(&format!("[{}/{count}] {line}", count - running.len()));
             }
         }
         Ok(report)

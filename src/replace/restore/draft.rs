@@ -141,6 +141,7 @@ impl Restorer<'_> {
             stage: Stage::Proposed,
             is_undoing: false,
             is_set_aside: false,
+            has_leftovers: false,
             runner: None,
             writes: 0,
             unsettled_until: None,

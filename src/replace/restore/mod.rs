@@ -7,9 +7,11 @@
 mod choice;
 mod draft;
 mod journal;
+mod names;
 mod plan;
 mod recovery;
 mod stages;
+mod undo;
 mod volumes;
 
 use std::time::Duration;

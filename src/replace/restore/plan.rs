@@ -11,10 +11,10 @@ use super::{
 use crate::{
     model::{
         Error, Result, Zone, listed,
-        restore::{self, Record, Stage},
+        restore::{self, Record},
         sets::Set,
     },
-    orchestrator::catalog::{Held, Stored},
+    orchestrator::catalog::{Held, Stored, User},
     sets,
 };
 
@@ -23,13 +23,14 @@ pub(super) const CHECKS_AT_ONCE: usize = 16;
 impl Restorer<'_> {
     /// Finds the claims of a pod or an allocation. If that is gone, they are those that a restore or a set has for it.
     pub async fn target_of(&self, namespace: &str, kind: &str, name: &str) -> Result<Target> {
-        let label = |namespace: &str| format!("{kind} {namespace}/{name}");
-        if let Some((namespace, claims)) = self.names.claims_of(namespace, name).await? {
-            let none = Error::precondition(format!("{} has no volume of this driver", label(&namespace)));
-            let target = Target { workload: Some(label(&namespace)), namespace, claims };
+        if let Some(User { namespace, name, claims }) = self.names.claims_of(namespace, name).await? {
+            let label = format!("{kind} {namespace}/{name}");
+            let none = Error::precondition(format!("{label} has no volume of this driver"));
+            let target = Target { workload: Some(label), namespace, claims };
             return if target.claims.is_empty() { Err(none) } else { Ok(target) };
         }
-        let workload = Some(label(namespace));
+        let label = format!("{kind} {namespace}/{name}");
+        let workload = Some(label.clone());
         let records = self.names.restores(Some(namespace)).await?.into_iter().map(|stored| stored.record);
         if let Some(record) = records.filter(|it| it.workload == workload).max_by_key(|it| it.serial) {
             let claims = record.claims.into_iter().map(|claim| claim.wanted.claim).collect();
@@ -121,78 +122,6 @@ impl Restorer<'_> {
         Ok(tasks)
     }
 
-    /// Plans to undo the last restore of each claim, or if the request `is_repeat`, the last that still stands.
-    pub async fn plan_undo(&self, target: &Target, request: &Request) -> Result<Vec<Task>> {
-        let mut records = self.names.restores(Some(&target.namespace)).await?;
-        records.retain(|it| !request.is_repeat || !it.record.goes_back() || it.record.is_unfinished());
-        records.sort_by_key(|it| std::cmp::Reverse((it.record.is_unfinished(), it.record.serial)));
-        let mut tasks = Vec::<Task>::new();
-        for claim in target.claims.iter().map(|claim| request.name_for(claim, target)) {
-            if tasks.iter().any(|task| task.target.claims.contains(&claim)) {
-                continue;
-            }
-            let Some(stored) = records.iter().find(|it| it.record.names().any(|name| name == claim)) else {
-                let error = Error::not_found("there is no restore of it to undo");
-                tasks.push(Task::new(
-                    Target { claims: vec![claim], workload: None, ..target.clone() },
-                    Action::Refuse(error),
-                ));
-                continue;
-            };
-            let (record, mut notes) = (&stored.record, Vec::new());
-            let action = match record.goes_back() && !record.is_unfinished() {
-                true => Action::Nothing(record.clone()),
-                false => self
-                    .check_undo(record, &mut notes)
-                    .await
-                    .map_or_else(Action::Refuse, |()| Action::Undo(stored.clone())),
-            };
-            tasks.push(Task { target: Target::of(record), action, notes });
-        }
-        Ok(tasks)
-    }
-
-    async fn check_undo(&self, record: &Record, notes: &mut Vec<String>) -> Result<()> {
-        let has_touched_nothing = matches!(record.stage, Stage::Proposed | Stage::Preparing);
-        if record.goes_back()
-            || has_touched_nothing
-            || (record.stage == Stage::Stopping && record.lost_zone.is_none())
-        {
-            return Ok(());
-        }
-        if record.claims.iter().all(|claim| claim.old.is_none()) && record.stage != Stage::Stopping {
-            return Err(Error::precondition(
-                "its restore replaced no volume; if you do not need it, delete it",
-            ));
-        }
-        for (claim, old) in record.claims.iter().filter_map(|claim| Some((claim, claim.old.as_ref()?))) {
-            let (name, id) = (&claim.name, &old.volume);
-            let gone = || {
-                Error::precondition(format!(
-                    "its old volume {id} has been deleted, or {} does not answer",
-                    old.zone
-                ))
-            };
-            let size = self.present(id).await.ok_or_else(gone)?.shape.size_gib;
-            if record.is_unfinished() {
-                continue;
-            }
-            let held = self.names.holder(&record.namespace, name).await?;
-            let held = held.filter(|held| Some(&held.volume) == claim.new.as_ref()).ok_or_else(|| {
-                Error::precondition(format!(
-                    "{name} has been moved or deleted since its restore; its old volume is {id}"
-                ))
-            })?;
-            notes.extend((held.gib > size).then(|| {
-                format!(
-                    "{name} asks for {} GiB, and {id} has {size}; it grows when you next expand it",
-                    held.gib
-                )
-            }));
-        }
-        Ok(())
-    }
-
     /// Returns a task for each unfinished restore that `is_wanted`.
     pub(super) fn unfinished(
         &self,
@@ -200,6 +129,7 @@ impl Restorer<'_> {
         is_wanted: impl Fn(&Record) -> bool,
         request: &Request,
     ) -> Vec<Task> {
+        let is_open = |record: &Record| record.is_unfinished() || (record.has_leftovers && request.only_resumes);
         let task = |stored @ Stored { record, .. }: &Stored| {
             let command = self.command(record);
             let refuse = |text| Action::Refuse(Error::precondition(text));
@@ -216,7 +146,7 @@ impl Restorer<'_> {
             };
             Task::new(Target::of(record), action)
         };
-        records.iter().filter(|it| it.record.is_unfinished() && is_wanted(&it.record)).map(task).collect()
+        records.iter().filter(|it| is_open(&it.record) && is_wanted(&it.record)).map(task).collect()
     }
 
     /// Returns the command that names a record's claims.
@@ -304,7 +234,7 @@ impl Restorer<'_> {
 
 impl Request {
     /// Returns the name that one of a target's claims is restored under.
-    fn name_for(&self, claim: &str, target: &Target) -> String {
+    pub(super) fn name_for(&self, claim: &str, target: &Target) -> String {
         match &self.as_name {
             Some(name) if target.claims.len() == 1 => name.clone(),
             Some(prefix) => format!("{prefix}-{claim}"),

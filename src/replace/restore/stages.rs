@@ -1,33 +1,30 @@
 //! Takes a restore, or its undoing, from one stage of its record to the next.
-//!
-//! Every name is held before any is given to another volume, so a workload never finds volumes of two moments.
 
 use std::time::Duration;
 
-use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::{Action, Outcome, Restorer, Target, Task, journal::Journal, volumes::Volumes};
 use crate::{
     model::{
-        Error, Kind, Result, Shape, Volume, VolumeState, Zone, listed,
-        restore::{Place, Record, Replacement, Stage},
+        Error, Kind, Result, Volume, listed,
+        restore::{Record, Stage},
         shell_word,
     },
-    orchestrator::{Step, catalog::Purpose, kubernetes::events::Notice, workloads::Movable},
+    orchestrator::{Step, kubernetes::events::Notice, workloads::Movable},
     replace::lock::{RETRY_PAUSE, retry_while_unavailable},
 };
 
-struct Run<'a> {
-    restorer: &'a Restorer<'a>,
-    journal: &'a Journal<'a>,
+pub(super) struct Run<'a> {
+    pub restorer: &'a Restorer<'a>,
+    pub journal: &'a Journal<'a>,
     name: String,
     /// The names that stand for the volumes which are to lose them. They remember which workloads were stopped.
-    bindings: Vec<Movable>,
-    notes: Vec<String>,
+    pub bindings: Vec<Movable>,
+    pub notes: Vec<String>,
     has_tried_tags: bool,
     /// What has gone wrong without keeping the record from being finished.
-    failure: Option<Error>,
+    pub failure: Option<Error>,
 }
 
 impl Restorer<'_> {
@@ -39,7 +36,7 @@ impl Restorer<'_> {
             retry_while_unavailable(self.ec2, || self.names.ensure_namespace(&like.namespace)).await?;
         }
         let needs_work = |record: &Record| match record.goes_back() {
-            _ if undoes => Ok(record.is_unfinished() || !record.goes_back()),
+            _ if undoes => Ok(record.is_unfinished() || record.has_leftovers || !record.goes_back()),
             true => Err(Error::aborted("another command has given its restore up, or undone it")),
             false if record.request != like.request => {
                 Err(Error::aborted("another restore of it has begun meanwhile"))
@@ -123,7 +120,11 @@ impl Run<'_> {
                 Stage::Stopping => self.stop_and_swap(&record, true).await.map(|()| Stage::Starting),
                 Stage::Swapping => self.stop_and_swap(&record, false).await.map(|()| Stage::Starting),
                 Stage::Starting => self.start(&record).await.map(|()| Stage::Done),
-                Stage::Discarding => self.discard(&record).await.map(|()| Stage::Discarded),
+                Stage::Discarding => {
+                    self.release(&record).await?;
+                    return self.discard(&record).await;
+                }
+                Stage::Discarded if record.has_leftovers => return self.discard(&record).await,
                 Stage::Done if !record.is_set_aside && !self.has_tried_tags => {
                     return self.set_aside(&record).await;
                 }
@@ -192,102 +193,12 @@ impl Run<'_> {
             return self.volumes().reinstate(record).await;
         }
         self.bind(record).await?;
-        for (binding, to) in self.bindings.iter().zip(zones(record)) {
-            self.retrying(|| binding.binding().announce(to)).await?;
-        }
+        self.announce(record).await?;
         self.say(&format!("making volumes from {}, while nothing else is touched", record.set));
         let made = self.volumes().make(record).await?;
         self.journal
             .write(|record| record.claims.iter_mut().zip(made).for_each(|(claim, id)| claim.new = Some(id)))
             .await
-    }
-
-    /// Fails unless every name stands for the volume that the record expects.
-    async fn bind(&mut self, record: &Record) -> Result<()> {
-        let mut bindings = Vec::new();
-        for claim in record.claims.iter().filter(|claim| !record.is_undoing || claim.old.is_some()) {
-            let expected = if record.is_undoing {
-                claim.new.as_ref()
-            } else {
-                claim.old.as_ref().map(|old| &old.volume)
-            };
-            let found = self.binding(record, claim).await?;
-            if found.as_ref().map(Movable::volume) != expected {
-                return Err(Error::precondition(format!(
-                    "{} has been deleted, or given another volume, meanwhile",
-                    claim.name
-                )));
-            }
-            bindings.extend(found);
-        }
-        self.bindings = bindings;
-        Ok(())
-    }
-
-    async fn stop_and_swap(&mut self, record: &Record, stops: bool) -> Result<()> {
-        let _turn = self.restorer.swaps.acquire().await;
-        if stops {
-            self.bind(record).await?;
-            self.until(|| self.hold_all(record)).await?;
-            self.journal.write(|record| record.stage = Stage::Swapping).await?;
-        }
-        let swaps = Vec::from_iter(record.claims.iter().map(|claim| self.swap(record, claim)));
-        let (mut notes, mut strays) = (Vec::new(), Vec::new());
-        for swapped in join_all(swaps).await {
-            match swapped? {
-                Ok(note) => notes.extend(note),
-                Err(stray) => strays.push(stray),
-            }
-        }
-        self.notes.extend(notes);
-        self.failure = (!strays.is_empty()).then(|| Error::precondition(strays.join("; ")));
-        Ok(())
-    }
-
-    async fn hold_all(&self, record: &Record) -> Result<Step> {
-        let mut step = Step::Done;
-        for (binding, to) in self.bindings.iter().zip(zones(record)) {
-            if let waiting @ Step::Waiting(_) = binding.binding().hold(to).await? {
-                step = waiting;
-            }
-        }
-        for binding in &self.bindings {
-            if let waiting @ Step::Waiting(_) = binding.binding().stop_users().await? {
-                step = waiting;
-            }
-        }
-        Ok(step)
-    }
-
-    /// Returns what the operator has to change in files of their own, or else what became of the name.
-    async fn swap(&self, record: &Record, claim: &Replacement) -> Result<Result<Option<String>, String>> {
-        let (names, namespace) = (self.restorer.names, &record.namespace);
-        let Some((from, to)) = claim.exchange(record.is_undoing) else { return Ok(Ok(None)) };
-        let mut note = None;
-        if let Some(from) = from {
-            let is_on_it = |binding: &&Movable| *binding.volume() == from.volume;
-            let found = if self.bindings.is_empty() { self.binding(record, claim).await? } else { None };
-            if let Some(bound) = self.bindings.iter().chain(&found).find(is_on_it) {
-                let (binding, volume) = (bound.binding(), self.stand_in(claim, &to)?);
-                let repoint = || async {
-                    binding.stop_users().await?;
-                    binding.repoint(&volume).await
-                };
-                self.until(repoint).await?;
-                self.retrying(|| binding.forget(&volume)).await?;
-                note = bound.afterwards(&volume);
-            }
-        } else {
-            self.until(|| names.create(namespace, claim, &to)).await?;
-        }
-        let now = self.binding(record, claim).await?;
-        Ok(match now.filter(|now| *now.volume() == to.volume) {
-            Some(_) => Ok(note),
-            None => Err(format!(
-                "somebody has deleted {} or given it another volume, so it is left alone; {} is kept",
-                claim.name, to.volume
-            )),
-        })
     }
 
     async fn start(&mut self, record: &Record) -> Result<()> {
@@ -335,55 +246,17 @@ impl Run<'_> {
     }
 
     async fn discard(&mut self, record: &Record) -> Result<()> {
-        self.release(record).await?;
         self.say("deleting the volumes that were made");
-        let note = self.volumes().discard(record).await;
-        self.notes.extend(note);
-        Ok(())
-    }
-
-    /// Lets workloads use the volumes that still have the names.
-    async fn release(&mut self, record: &Record) -> Result<()> {
-        for claim in record.claims.iter().filter(|claim| claim.old.is_some()) {
-            let found = match self.binding(record, claim).await {
-                // A move has the claim.
-                Err(error) if error.kind == Kind::FailedPrecondition && claim.new.is_none() => None,
-                found => found?,
-            };
-            if let Some(bound) = found {
-                let note = self.retrying(|| bound.binding().restore()).await?;
-                self.notes.extend(note);
-            }
-        }
-        Ok(())
-    }
-
-    async fn binding(&self, record: &Record, claim: &Replacement) -> Result<Option<Movable>> {
-        let is_recovery = record.lost_zone.is_some() && !record.is_undoing;
-        let purpose = if is_recovery { Purpose::Recovery } else { Purpose::Restore };
-        self.retrying(|| self.restorer.names.binding(&record.namespace, &claim.name, purpose)).await
-    }
-
-    /// A swap needs no answer from EC2, so this has what a binding reads of a volume, from the record.
-    fn stand_in(&self, claim: &Replacement, place: &Place) -> Result<Volume> {
-        Ok(Volume {
-            id: place.volume.clone(),
-            state: VolumeState::Available,
-            location: place.zone.clone().into(),
-            standby_zone: None,
-            shape: Shape { size_gib: place.gib, ..claim.wanted.shape()? },
-            encrypted: claim.wanted.encrypted,
-            kms_key_id: None,
-            multi_attach: claim.wanted.multi_attach,
-            source: None,
-            created: self.restorer.ec2.now(),
-            attachments: Vec::new(),
-            tags: claim.wanted.tags.clone(),
-        })
+        let failure = self.volumes().discard(record).await.err();
+        self.notes.extend(failure.as_ref().map(|error| {
+            let command = self.restorer.command(record);
+            format!("the volumes that it made could not be deleted ({error}); to try again, run: {command} --resume")
+        }));
+        self.journal.write(|record| (record.stage, record.has_leftovers) = (Stage::Discarded, failure.is_some())).await
     }
 
     /// Repeats a step until it is done, for at most `--wait`.
-    async fn until<F: Future<Output = Result<Step>>>(&self, step: impl Fn() -> F) -> Result<()> {
+    pub async fn until<F: Future<Output = Result<Step>>>(&self, step: impl Fn() -> F) -> Result<()> {
         let (began, patience) = (Instant::now(), self.restorer.patience);
         while let Step::Waiting(awaited) = self.retrying(&step).await? {
             if began.elapsed() > patience {
@@ -398,7 +271,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn retrying<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
+    pub async fn retrying<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
         retry_while_unavailable(self.restorer.ec2, call).await
     }
 
@@ -409,14 +282,6 @@ impl Run<'_> {
     fn say(&self, doing: &str) {
         (self.restorer.report)(&self.name, doing);
     }
-}
-
-/// The zone that each claim which has an old volume is going to.
-fn zones(record: &Record) -> impl Iterator<Item = &Zone> {
-    record.claims.iter().filter_map(|claim| {
-        let old = claim.old.as_ref()?;
-        Some(if record.is_undoing { &old.zone } else { &claim.wanted.zone })
-    })
 }
 
 /// After a recovery, the old volume may still be attached to its old writer, which no orchestrator knows of.

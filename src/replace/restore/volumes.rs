@@ -12,7 +12,7 @@ use crate::{
     model::{
         Error, Map, MoveState, Result, Source, Volume, VolumeId, VolumeState,
         restore::{Record, Replacement, Stage},
-        shell_word, tags,
+        tags,
     },
     orchestrator::catalog::Catalog,
     replace::lock::{RETRY_PAUSE, WriteError, retry_while_unavailable},
@@ -94,23 +94,11 @@ impl Volumes<'_> {
         ec2.wait_for(|| retry_while_unavailable(ec2, || ec2.volume(&id)), judge).await
     }
 
-    /// Deletes the new volumes of a restore that never gave them a name. Returns a note if some may be left.
-    pub async fn discard(&self, record: &Record) -> Option<String> {
+    /// Deletes the new volumes of a restore that never gave them a name.
+    pub async fn discard(&self, record: &Record) -> Result<()> {
         self.journal.settle().await;
-        let all = try_join_all(Vec::from_iter(
-            record.claims.iter().map(|claim| self.discard_one(mark(record, claim))),
-        ));
-        let cause = match timeout(TO_DISCARD, all).await {
-            Ok(outcome) => outcome.err()?.message,
-            Err(_) => "EC2 does not allow it in time".to_owned(),
-        };
-        Some(format!(
-            "the volumes that it made could not be deleted ({cause}); this lists them: aws ec2 describe-volumes --region \
-             {} --filters 'Name=tag:{},Values={}*'",
-            shell_word(self.ec2.region()),
-            tags::RESTORE,
-            record.id
-        ))
+        let all = try_join_all(Vec::from_iter(record.claims.iter().map(|claim| self.discard_one(mark(record, claim)))));
+        timeout(TO_DISCARD, all).await.map_err(|_| Error::unavailable("EC2 does not allow it in time"))?.map(drop)
     }
 
     async fn discard_one(&self, mark: String) -> Result<()> {

@@ -28,9 +28,9 @@ make_credentials() {
 start_control_plane() {
   make_credentials >"$RIG/logs/credentials.log" 2>&1
   echo 0 >"$RIG/audited"
-  ip address add "$API_ADDRESS/32" dev rig
+  ip address replace "$API_ADDRESS/32" dev rig
   # In memory, so that a busy disk does not stall the cluster.
-  mkdir "$RIG/etcd"
+  mkdir -p "$RIG/etcd"
   mount -t tmpfs -o mode=700 tmpfs "$RIG/etcd"
   daemon etcd etcd --data-dir "$RIG/etcd" --listen-client-urls http://127.0.0.1:2379 \
     --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
@@ -68,7 +68,7 @@ start_kubelet() {
   machine_daemon "$n" kubelet sh -c 'while "$@"; [ $? = 1 ]; do sleep 1; done' sh \
     kubelet --config "$CONFIG/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
     --node-ip "$(machine_address "$n")" --provider-id "aws:///$zone/$(machine_instance "$n")" \
-    --node-labels "topology.kubernetes.io/region=us-east-1,topology.kubernetes.io/zone=$zone"
+    --node-labels "topology.kubernetes.io/region=${zone%?},topology.kubernetes.io/zone=$zone"
 }
 
 # Boots machine N and joins it to the cluster, for the first time or after machine_stop.
@@ -125,6 +125,29 @@ cluster_start() {
   step "the chart is installed"
 }
 
+# Ends the cluster's machines and its control plane, with all that it knew.
+cluster_destroy() {
+  local n plane='^(etcd|kube-apiserver|kube-controller-manager|kube-scheduler|snapshot-controller) '
+  prints '' refused_requests
+  for n in $(machines); do machine_stop "$n"; done
+  pkill -KILL --full "$plane"
+  eventually prints 0 sh -c "pgrep --count --full '$plane' || true"
+  eventually umount "$RIG/etcd"
+  rm -rf "$RIG/logs/audit.json" "$RIG/chart-changed" "$RIG/.kube"
+}
+
+# cluster_create SLOT...: starts a fresh cluster, whose machines are those instances of the sandbox.
+cluster_create() {
+  local n
+  start_control_plane
+  install_snapshot_apis snapshot
+  for n in $(machines); do
+    machine_reseat "$n" "${!n}"
+    node_start "$n"
+  done
+  install_chart
+}
+
 refused_requests() {
   # Read as text, since the last line may be half written.
   tail -n "+$(($(<"$RIG/audited") + 1))" "$RIG/logs/audit.json" |
@@ -153,6 +176,7 @@ cluster_reset() {
   kubectl delete poddisruptionbudgets,statefulsets,pods,volumesnapshots,pvc --all --wait=false >/dev/null
   kubectl delete storageclasses,validatingadmissionpolicies,validatingadmissionpolicybindings --selector e2e >/dev/null
   eventually prints '' kubectl get pods,pvc,pv,volumeattachments,volumesnapshotcontents -o name
+  kubectl delete leases --namespace kube-system --selector zonal.ebs.csi/restore >/dev/null
   kubectl delete --raw /api/v1/namespaces/default/events >/dev/null
   if [[ -e $RIG/chart-changed ]]; then install_chart; else eventually driver_is_ready; fi
   prints '' refused_requests

@@ -116,3 +116,24 @@ delete_nodes_of_terminated_instances() {
   CLOUD_CONTROLLER=$!
   trap 'kill "$CLOUD_CONTROLLER" 2>/dev/null || true' EXIT
 }
+
+# What lib/backups.sh needs, for a workload of start_postgres.
+
+schedule() { kubectl annotate --overwrite pvc "data-$1" "zonal.ebs.csi/snapshots=$2" >/dev/null; }
+unschedule() { kubectl annotate pvc "data-$1" zonal.ebs.csi/snapshots- >/dev/null; }
+naming_claims() { echo "--pvc default/data-$1 --pvc default/wal-$1"; }
+revive() { kubectl scale statefulset "${1%-*}" --replicas 1 >/dev/null; }
+is_silent() { prints Unknown query "node/node-$1" '.status.conditions[] | select(.type == "Ready").status'; }
+
+lose_claims() {
+  local id ids
+  ids=$(volumes_of "$1")
+  kubectl scale statefulset "${1%-*}" --replicas 0 >/dev/null
+  kubectl delete pvc "data-$1" "wal-$1" >/dev/null
+  for id in $ids; do eventually prints '' region ".volumes[] | select(.id == \"$id\") | .id"; done
+}
+
+has_drill() {
+  start_writer reader 'del(.spec.volumeClaimTemplates) | pod.volumes += [{name: "data", persistentVolumeClaim: {claimName: "drill"}}]'
+  eventually in_workload reader-0 test -d /data/postgres
+}

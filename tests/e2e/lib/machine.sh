@@ -9,7 +9,7 @@
 
 machines() { seq "${#ZONES[@]}"; }
 machine_address() { echo "10.240.0.1$1"; }
-machine_zone() { echo "us-east-1${ZONES[$1 - 1]}"; }
+machine_zone() { machine_variable "$1" SANDBOX_ZONE; }
 machine_is_up() { [[ -s $RIG/machines/$1/pid ]]; }
 
 # Prints the sandbox's number for machine N's instance, which is N until the machine is replaced.
@@ -64,11 +64,16 @@ machine_stop() {
 
 # Gives a stopped machine a new instance in its zone and an empty disk, as Auto Scaling would.
 machine_replace() {
-  local home=$RIG/machines/$1 slot
+  local slot
   slot=$(($(machine_slot "$1") + ${#ZONES[@]}))
-  [[ -e $RIG/region/nodes/$slot/env ]] || fail "node-$1 has no spare instance left; start a new rig" || return
-  rm -rf --one-file-system "${home:?}/lib"
-  echo "$slot" >"$home/slot"
+  ((slot < $(first_western_slot))) || fail "node-$1 has no spare instance left; start a new rig" || return
+  machine_reseat "$1" "$slot"
+}
+
+# machine_reseat N SLOT: gives a stopped machine that instance, and an empty disk.
+machine_reseat() {
+  rm -rf --one-file-system "${RIG:?}/machines/$1/lib"
+  echo "$2" >"$RIG/machines/$1/slot"
   share_metadata "$1"
 }
 

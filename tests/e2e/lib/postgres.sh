@@ -28,7 +28,7 @@ make_postgres_tree() {
   local tree=$RIG/postgres
   mkdir "$tree"
   (cd "$POSTGRES_PACKAGES" && cp -r --parents usr/lib/postgresql/*/bin/{initdb,pg_isready,postgres,psql} \
-    usr/lib/postgresql/*/lib/{dict_snowball,plpgsql}.so usr/share/postgresql "$tree")
+    usr/lib/postgresql/*/lib/{amcheck,dict_snowball,plpgsql}.so usr/share/postgresql "$tree")
   ldd "$tree"/usr/lib/postgresql/*/*/* | awk '/\(0x/ && $(NF - 1) ~ /^\// { print $(NF - 1) }' | sort -u |
     xargs cp --dereference --parents --target-directory "$tree"
   install -D "$E2E/lib/postgres-server" "$tree/usr/bin/postgres-server"

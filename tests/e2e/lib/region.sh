@@ -6,6 +6,7 @@ sandbox() { zonal-csi sandbox "$@" --dir "$RIG/region"; }
 
 # region FILTER: applies a jq filter to the region's true state.
 region() { sandbox state | jq -r "$1"; }
+western_region() { sandbox state --region us-west-2 | jq -r "$1"; }
 
 # Lets the machines reach the loopback endpoint URL through the socket $RIG/links/NAME.
 share_endpoint() {
@@ -20,11 +21,15 @@ share_metadata() {
 # A terminated instance never runs again, so each machine has spare ones.
 SPARES=12
 
+# After those, each machine has one in the second region.
+first_western_slot() { echo $((${#ZONES[@]} * (SPARES + 1) + 1)); }
+
 region_start() {
   local n letters one_each
   one_each=$(IFS=, && echo "${ZONES[*]}")
   letters=$one_each
   for _ in $(seq "$SPARES"); do letters+=,$one_each; done
+  for n in "${ZONES[@]}"; do letters+=,us-west-2$n; done
   daemon sandbox zonal-csi sandbox --dir "$RIG/region" --node-zones "$letters" --no-driver --read-lag 1s \
     --policy "$REPO/deploy/iam-policy.json"
   eventually test -s "$RIG/region/env" -a -s "$RIG/region/nodes/${#ZONES[@]}/env"
@@ -67,5 +72,6 @@ holds_nothing() {
 nothing_is_left() {
   local n
   for n in $(machines); do holds_nothing "$n" || return; done
-  prints '' region '.volumes[].id, .snapshots[].id' && prints '' rig_loop_devices
+  prints '' region '.volumes[].id, .snapshots[].id' && prints '' western_region '.volumes[].id, .snapshots[].id' &&
+    prints '' rig_loop_devices
 }

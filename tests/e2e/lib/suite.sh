@@ -32,6 +32,8 @@ source "$E2E/lib/moves.sh"
 source "$E2E/lib/evacuation.sh"
 # shellcheck source=tests/e2e/lib/growth.sh
 source "$E2E/lib/growth.sh"
+# shellcheck source=tests/e2e/lib/backups.sh
+source "$E2E/lib/backups.sh"
 
 usage() {
   cat <<END

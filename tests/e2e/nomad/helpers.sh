@@ -132,3 +132,22 @@ restart_steward() {
   nomad job restart -namespace zonal-csi -yes zonal-csi-steward >/dev/null
   eventually steward_is_ready
 }
+
+# What lib/backups.sh needs, for a workload of start_postgres that is named as its job.
+
+schedule() { nomad var put -force -namespace zonal-csi "zonal-csi/volumes/default/$1-data" "snapshots=$2" >/dev/null 2>&1; }
+unschedule() { nomad var purge -namespace zonal-csi "zonal-csi/volumes/default/$1-data" >/dev/null; }
+naming_claims() { echo "--nomad-volume $1-data[0] --nomad-volume $1-wal[0]"; }
+revive() { run_job "$E2E/nomad/postgres.nomad.hcl" -var "name=$1" -var count=1 -var 'volumes=["data", "wal"]'; }
+is_silent() { mentions 'down|disconnected' client_status "$1"; }
+
+lose_claims() {
+  nomad job stop -detach "$1" >/dev/null
+  eventually nomad volume delete "$1-data[0]"
+  eventually nomad volume delete "$1-wal[0]"
+}
+
+has_drill() {
+  start_writer reader drill
+  eventually in_workload reader test -d /data/postgres
+}

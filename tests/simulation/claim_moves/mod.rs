@@ -5,21 +5,8 @@ mod controllers;
 mod kubelet;
 mod shop;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
-use axum::{
-    extract::Request,
-    http::{Method, StatusCode},
-    middleware::{Next, from_fn},
-    response::IntoResponse,
-};
-use parking_lot::Mutex;
 use tokio::time::sleep;
 use zonal_csi::{
     controller::relocate::{Aftermath, Failed, GroupMove, Mover, Options, Status, Subject},
@@ -41,33 +28,9 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(200);
 const MOVE_GROUP: &str = "zonal.ebs.csi/move-group";
 
-/// A connection on which calls take time, some replies are lost, and the process dies after `writes` writes.
-fn connect(shop: &Shop, process: &Process, writes: i64) -> kube::Client {
-    let lost = if shop.cluster.calm_since.get().is_some() { 0.0 } else { shop.cluster.pick(&[0.0, 0.05]) };
-    let rng = Arc::new(Mutex::new(fastrand::Rng::with_seed(shop.cluster.draw_seed())));
-    let (process, left) = (process.clone(), Arc::new(AtomicI64::new(writes)));
-    let wire = move |request: Request, next: Next| {
-        let (process, left, roll) = (process.clone(), left.clone(), rng.lock().f64());
-        let is_write = request.method() != Method::GET && !request.uri().to_string().contains("dryRun");
-        let delay = Duration::from_millis(rng.lock().u64(..150));
-        async move {
-            sleep(delay).await;
-            if process.is_dead() {
-                std::future::pending::<()>().await;
-            }
-            let reply = next.run(request).await;
-            if is_write && left.fetch_sub(1, SeqCst) == 1 {
-                process.kill();
-            }
-            if roll < lost { StatusCode::BAD_GATEWAY.into_response() } else { reply }
-        }
-    };
-    kube::Client::new(shop.api.router().layer(from_fn(wire)), "default")
-}
-
 /// One run of the command, for all the claims that it can find.
 async fn command(shop: &Shop<'_>, process: &Process, writes: i64, is_abort: bool) -> Result<(), Failed> {
-    let (cluster, client) = (shop.cluster, connect(shop, process, writes));
+    let (cluster, client) = (shop.cluster, shop.cluster.connect(&shop.api, process, writes));
     let mut claims = Vec::new();
     for name in &shop.claims {
         match Claim::find(&client, "shop", name, DRIVER).await {

@@ -14,7 +14,7 @@ use crate::{
     },
     orchestrator::{
         Step,
-        catalog::{Answer, Catalog, Names, Nodes, Purpose},
+        catalog::{Answer, Catalog, Names, Nodes, Purpose, User},
         kubernetes::{
             api::{call, list},
             claim::{Claim, creation},
@@ -28,7 +28,7 @@ use crate::{
 };
 
 impl ClaimCatalog {
-    async fn pod_claims(&self, namespace: &str, name: &str) -> Result<Option<(String, Vec<String>)>> {
+    async fn pod_claims(&self, namespace: &str, name: &str) -> Result<Option<User>> {
         let pods = Api::<Pod>::namespaced(self.client(), namespace);
         let Some(pod) = call("read the pod", pods.get_opt(name)).await? else { return Ok(None) };
         let mut claims = Vec::new();
@@ -42,7 +42,7 @@ impl ClaimCatalog {
                 volume.is_none_or(|it| objects::driver_of(&it) == Some(self.driver())).then_some(claim),
             );
         }
-        Ok(Some((namespace.to_owned(), claims)))
+        Ok(Some(User { namespace: namespace.to_owned(), name: name.to_owned(), claims }))
     }
 
     async fn find_nodes(&self) -> Result<Nodes> {
@@ -119,7 +119,7 @@ impl Names for ClaimCatalog {
         &'a self,
         namespace: &'a str,
         name: &'a str,
-    ) -> Answer<'a, Option<(String, Vec<String>)>> {
+    ) -> Answer<'a, Option<User>> {
         Box::pin(self.pod_claims(namespace, name))
     }
 

@@ -11,7 +11,7 @@ use crate::{
     },
     orchestrator::{
         Binding, Step,
-        catalog::{Answer, Catalog, Names, Nodes, Purpose},
+        catalog::{Answer, Catalog, Names, Nodes, Purpose, User},
         nomad::{Listed, Registration, Spec, jobs::JobAllocation, variables::UNREACHED_INDEX},
         usage::ClaimName,
         workloads::{Holding, Movable, Workloads},
@@ -40,7 +40,7 @@ impl VolumeCatalog {
         Registration::unregistered(&self.nomad(namespace), claim, spec)
     }
 
-    async fn allocation_claims(&self, prefix: &str) -> Result<Option<(String, Vec<String>)>> {
+    async fn allocation_claims(&self, prefix: &str) -> Result<Option<User>> {
         let (allocation, claims) = match self.allocations.claims_of(prefix).await {
             Err(error) if error.kind == Kind::NotFound && error.message.contains("has no allocation") => {
                 return Ok(None);
@@ -53,7 +53,7 @@ impl VolumeCatalog {
                 nomad.volume(id).await?.is_none_or(|it| it.provider == self.driver()).then(|| id.to_owned()),
             );
         }
-        Ok(Some((allocation.namespace, ids)))
+        Ok(Some(User { namespace: allocation.namespace, name: allocation.name, claims: ids }))
     }
 
     async fn find_residents(&self) -> Result<Vec<(Holding, Vec<Zone>)>> {
@@ -112,7 +112,7 @@ impl Names for VolumeCatalog {
         &self.allocations
     }
 
-    fn claims_of<'a>(&'a self, _: &'a str, name: &'a str) -> Answer<'a, Option<(String, Vec<String>)>> {
+    fn claims_of<'a>(&'a self, _: &'a str, name: &'a str) -> Answer<'a, Option<User>> {
         Box::pin(self.allocation_claims(name))
     }
 

@@ -1,0 +1,78 @@
+//! Works out what `restore --undo` would do. It changes nothing.
+
+use super::{Action, Request, Restorer, Target, Task};
+use crate::model::{Error, Result, restore::{Record, Stage}};
+
+impl Restorer<'_> {
+    /// Plans to undo the last restore of each claim, or if the request `is_repeat`, the last that still stands.
+    pub async fn plan_undo(&self, target: &Target, request: &Request) -> Result<Vec<Task>> {
+        let mut records = self.names.restores(Some(&target.namespace)).await?;
+        records.retain(|it| !request.is_repeat || !it.record.goes_back() || it.record.is_unfinished());
+        records.sort_by_key(|it| std::cmp::Reverse((it.record.is_unfinished(), it.record.serial)));
+        let mut tasks = Vec::<Task>::new();
+        for claim in target.claims.iter().map(|claim| request.name_for(claim, target)) {
+            if tasks.iter().any(|task| task.target.claims.contains(&claim)) {
+                continue;
+            }
+            let Some(stored) = records.iter().find(|it| it.record.names().any(|name| name == claim)) else {
+                let error = Error::not_found("there is no restore of it to undo");
+                tasks.push(Task::new(
+                    Target { claims: vec![claim], workload: None, ..target.clone() },
+                    Action::Refuse(error),
+                ));
+                continue;
+            };
+            let (record, mut notes) = (&stored.record, Vec::new());
+            let action = match record.goes_back() && !record.is_unfinished() {
+                true => Action::Nothing(record.clone()),
+                false => self
+                    .check_undo(record, &mut notes)
+                    .await
+                    .map_or_else(Action::Refuse, |()| Action::Undo(stored.clone())),
+            };
+            tasks.push(Task { target: Target::of(record), action, notes });
+        }
+        Ok(tasks)
+    }
+
+    async fn check_undo(&self, record: &Record, notes: &mut Vec<String>) -> Result<()> {
+        let has_touched_nothing = matches!(record.stage, Stage::Proposed | Stage::Preparing);
+        if record.goes_back()
+            || has_touched_nothing
+            || (record.stage == Stage::Stopping && record.lost_zone.is_none())
+        {
+            return Ok(());
+        }
+        if record.claims.iter().all(|claim| claim.old.is_none()) && record.stage != Stage::Stopping {
+            return Err(Error::precondition(
+                "its restore replaced no volume; if you do not need it, delete it",
+            ));
+        }
+        for (claim, old) in record.claims.iter().filter_map(|claim| Some((claim, claim.old.as_ref()?))) {
+            let (name, id) = (&claim.name, &old.volume);
+            let gone = || {
+                Error::precondition(format!(
+                    "its old volume {id} has been deleted, or {} does not answer",
+                    old.zone
+                ))
+            };
+            let size = self.present(id).await.ok_or_else(gone)?.shape.size_gib;
+            if record.is_unfinished() {
+                continue;
+            }
+            let held = self.names.holder(&record.namespace, name).await?;
+            let held = held.filter(|held| Some(&held.volume) == claim.new.as_ref()).ok_or_else(|| {
+                Error::precondition(format!(
+                    "{name} has been moved or deleted since its restore; its old volume is {id}"
+                ))
+            })?;
+            notes.extend((held.gib > size).then(|| {
+                format!(
+                    "{name} asks for {} GiB, and {id} has {size}; it grows when you next expand it",
+                    held.gib
+                )
+            }));
+        }
+        Ok(())
+    }
+}
