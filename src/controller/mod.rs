@@ -132,8 +132,25 @@ impl Controller {
         T: Clone + Send + Sync + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
+        self.run_until(key, request, deadline, std::future::pending(), workflow).await
+    }
+
+    /// Like [`Self::run`], but the call also ends, as at its deadline, when `patience` does.
+    async fn run_until<R, T, F>(
+        &self,
+        key: &str,
+        request: R,
+        deadline: Instant,
+        patience: impl Future<Output = ()>,
+        workflow: impl FnOnce(Self, Arc<R>) -> F,
+    ) -> Result<T>
+    where
+        R: PartialEq + Send + Sync + 'static,
+        T: Clone + Send + Sync + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
         let work =
             |request, progress| workflow(Self { ec2: self.ec2.for_call(progress), ..self.clone() }, request);
-        self.operations.run_or_resume(key, request, deadline, true, work).await
+        self.operations.run_or_resume(key, request, deadline, true, patience, work).await
     }
 }

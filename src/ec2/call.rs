@@ -3,7 +3,11 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
-use tokio::{sync::Semaphore, time::Instant};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::Instant,
+};
 
 use super::{
     Class, Ec2, Failure,
@@ -11,6 +15,7 @@ use super::{
     client::SENDER,
     pacer::{Limit, Pacer},
     timing::LONGEST_WAIT,
+    watcher::{Gates, Standing},
 };
 
 const ATTEMPTS: u32 = 4;
@@ -20,11 +25,28 @@ const SLOW: Duration = Duration::from_millis(500);
 /// Each call in flight costs a connection and its buffers. This many can still use up AWS's burst within a
 /// second.
 const IN_FLIGHT: f64 = 32.0;
+/// A write that has had no reply for this long steps aside, so that a lost zone's writes cannot keep every place.
+const STALLED: Duration = Duration::from_secs(2);
+/// There is room aside for this many times [`IN_FLIGHT`], which is as many as can be sent before one times out.
+const ASIDE: usize = 6;
 
 /// The queue in which the calls of one write action wait.
 pub(super) struct WriteQueue {
     pacer: Pacer,
     places: Semaphore,
+    aside: Semaphore,
+    gates: Gates,
+}
+
+impl WriteQueue {
+    async fn turn(&self, standing: Standing) -> Option<SemaphorePermit<'_>> {
+        let _gate = self.gates.pass(&self.pacer, standing).await;
+        // The place is taken before the token. Otherwise calls would save up tokens during a stall, and spend
+        // them all at once.
+        let place = self.places.acquire().await.ok();
+        self.pacer.turn().await;
+        place
+    }
 }
 
 impl Ec2 {
@@ -39,26 +61,54 @@ impl Ec2 {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         F: Future<Output = Result<T, SdkError<E>>>,
     {
-        let (name, queue) = (action.name, self.write_queue(action));
-        // The place is taken before the token. Otherwise calls would save up tokens during a stall, and spend
-        // them all at once.
-        let _place = match &queue {
-            Some(queue) => {
-                let place = self.while_wanted(name, queue.places.acquire());
-                self.noting_delay(name, true, place).await?.ok()
-            }
-            None => None,
-        };
-        let (pacer, request) =
-            (queue.as_ref().map_or(&self.shared.watcher.budget, |queue| &queue.pacer), &request);
+        self.call_about(None, action, request).await
+    }
+
+    /// Like [`Self::call`]. If EC2 has not been answering about `subject`, an id or a zone, other writes go
+    /// first.
+    pub(super) async fn call_about<T, E, F>(
+        &self,
+        subject: Option<&str>,
+        action: &Action,
+        request: impl Fn() -> F,
+    ) -> Result<T, Failure>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        F: Future<Output = Result<T, SdkError<E>>>,
+    {
+        let (name, queue, suspects) = (action.name, self.write_queue(action), &self.shared.lanes.suspects);
+        let (queue, place, request) = (queue.as_deref(), &Mutex::new(None), &request);
+        let pacer = queue.map_or(&self.shared.watcher.budget, |queue| &queue.pacer);
         let attempt = |earlier_attempts| async move {
-            if earlier_attempts == 0 {
-                self.while_wanted(name, pacer.turn()).await?;
-            } else {
+            // A retry goes ahead of the queue, unless a whole call's attempts have failed already.
+            if earlier_attempts > 0 && subject.is_none_or(|subject| suspects.strikes(subject) < ATTEMPTS) {
                 self.while_wanted(name, pacer.next_token()).await?;
+            } else if let Some(queue) = queue {
+                *place.lock() = None;
+                let standing = subject.map_or(Standing::Sound, |subject| suspects.standing(subject));
+                let taken = self.while_wanted(name, queue.turn(standing)).await?;
+                *place.lock() = taken;
+            } else {
+                self.while_wanted(name, pacer.turn()).await?;
             }
-            let send = self.shared.watcher.client.send(name, Box::pin(request()));
-            let result = Box::pin(SENDER.scope(self.progress.clone(), send)).await;
+            let _writing = subject.map(|subject| suspects.writing(subject));
+            let client = &self.shared.watcher.client;
+            let mut send =
+                Box::pin(SENDER.scope(self.progress.clone(), client.send(name, Box::pin(request()))));
+            let result = match tokio::time::timeout(STALLED, &mut send).await {
+                Ok(result) => result,
+                Err(_) => {
+                    // A call that is waiting for credentials has not spent its token yet.
+                    let is_sent =
+                        client.credentials.as_ref().is_none_or(|provider| provider.delay().is_none());
+                    if let Some(aside) = queue.filter(|_| is_sent).and_then(|it| it.aside.try_acquire().ok())
+                    {
+                        *place.lock() = Some(aside);
+                    }
+                    send.await
+                }
+            };
+            subject.into_iter().for_each(|subject| suspects.record(subject, result.as_ref().err()));
             if result.as_ref().is_err_and(|failure| failure.class == Class::Throttled) {
                 pacer.throttled();
             }
@@ -129,7 +179,13 @@ impl Ec2 {
         let limit =
             Limit { burst: f64::max(burst * scale, 1.0), per_second: per_second * scale, headroom: 20.0 };
         let places = (IN_FLIGHT * scale.max(1.0)) as usize;
-        let new = || Arc::new(WriteQueue { pacer: Pacer::new(limit), places: Semaphore::new(places) });
+        let new = || {
+            let (places, aside) = (
+                Semaphore::new(places),
+                Semaphore::new(places.saturating_mul(ASIDE).min(Semaphore::MAX_PERMITS)),
+            );
+            Arc::new(WriteQueue { pacer: Pacer::new(limit), places, aside, gates: Gates::default() })
+        };
         Some(self.shared.write_queues.lock().entry(action.name).or_insert_with(new).clone())
     }
 }

@@ -37,7 +37,15 @@ impl Ec2 {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         F: Future<Output = Result<T, SdkError<E>>>,
     {
-        let failure = match self.call(action, request).await {
+        self.explaining_denial(resource, self.call_about(resource, action, request).await).await
+    }
+
+    pub(super) async fn explaining_denial<T>(
+        &self,
+        resource: Option<&str>,
+        outcome: Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let failure = match outcome {
             Err(failure) if failure.is_denied_by_policy() => failure,
             outcome => return outcome,
         };

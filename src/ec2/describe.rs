@@ -43,6 +43,7 @@ fn tag_or_id<'a>(filter: &str, tags: &'a model::Map, id: &'a str) -> Option<&'a 
 
 impl Described for Volume {
     const ACTION: Action = actions::DESCRIBE_VOLUMES;
+    const ONE_VALUE_CAN_FAIL_ALL: bool = true;
 
     fn id(&self) -> &str {
         self.id.as_str()
@@ -123,6 +124,7 @@ impl Described for Snapshot {
 
 impl Described for Modification {
     const ACTION: Action = actions::DESCRIBE_MODIFICATIONS;
+    const ONE_VALUE_CAN_FAIL_ALL: bool = true;
 
     fn id(&self) -> &str {
         self.volume.as_str()

@@ -10,6 +10,8 @@ use tokio::time::Instant;
 const QUIET_BEFORE_PROBING: Duration = Duration::from_secs(15);
 /// Throttles this close together lower the rate only once.
 const ONE_SIGNAL: Duration = Duration::from_secs(1);
+/// However busy the bucket is, a call that waits for a spare token joins the queue after this long.
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limit {
@@ -62,6 +64,15 @@ impl Pacer {
         }
     }
 
+    /// Waits until a token can be taken that leaves half of the burst to other calls.
+    pub async fn until_spare(&self) {
+        let end = Instant::now() + LONGEST_DEFERRAL;
+        while Instant::now() < end {
+            let Some(wait) = self.bucket.lock().time_to_spare() else { return };
+            tokio::time::sleep_until(end.min(Instant::now() + wait)).await;
+        }
+    }
+
     pub fn spare_tokens(&self) -> f64 {
         let mut bucket = self.bucket.lock();
         bucket.refill();
@@ -93,6 +104,13 @@ impl Bucket {
         if self.rate < nominal {
             self.rate = (self.rate + elapsed * nominal / 25.0).min(nominal);
         }
+    }
+
+    fn time_to_spare(&mut self) -> Option<Duration> {
+        self.refill();
+        let lacking = (self.limit.burst / 2.0 + 1.0).min(self.limit.burst) - self.tokens;
+        let seconds = (lacking / self.rate).min(LONGEST_DEFERRAL.as_secs_f64());
+        (lacking > 0.0).then(|| Duration::from_secs_f64(seconds).max(Duration::from_millis(1)))
     }
 
     /// Takes a token, or says how long until there is one.

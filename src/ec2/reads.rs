@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     Ec2, Failure, actions, convert,
-    watcher::{Answer, Described, Lane, Watcher, filter_value},
+    watcher::{Answer, Described, Lane, Suspects, Watcher, filter_value},
 };
 use crate::model::{
     EbsLimits, Health, Instance, InstanceId, Modification, Result, Snapshot, SnapshotId, Volume, VolumeId,
@@ -22,7 +22,7 @@ use crate::model::{
 
 const LIMITS_TIMEOUT: Duration = Duration::from_secs(3);
 const ASK_LIMITS_AGAIN: Duration = Duration::from_secs(30);
-const MOST_SUSPECTS: usize = 4_096;
+const MOST_UNFOUND: usize = 4_096;
 
 /// An answer that may be stale: it shows EC2 as it was up to `--max-read-lag` before it was asked for.
 #[derive(Clone, Debug)]
@@ -62,13 +62,14 @@ impl<T> Reading<Vec<T>> {
 }
 
 pub(super) struct Lanes {
+    pub suspects: Arc<Suspects>,
     volumes: Arc<Lane<Volume>>,
     named_volumes: Arc<Lane<Volume>>,
     instances: Arc<Lane<Instance>>,
-    /// An instance that is unknown, or is in a disrupted zone, fails every call that names it. Those whose last
-    /// look-up found nothing are therefore asked for apart from the others.
-    suspect_instances: Arc<Lane<Instance>>,
-    suspects: Mutex<BTreeSet<InstanceId>>,
+    /// An instance that is unknown fails every call that names it. Those whose last look-up found nothing are
+    /// therefore asked for apart from the others.
+    unfound_instances: Arc<Lane<Instance>>,
+    unfound: Mutex<BTreeSet<InstanceId>>,
     modifications: Arc<Lane<Modification>>,
     snapshots: Arc<Lane<Snapshot>>,
     named_snapshots: Arc<Lane<Snapshot>>,
@@ -89,19 +90,21 @@ struct TypeEntry {
 
 impl Lanes {
     pub fn new(watcher: &Arc<Watcher>) -> Self {
+        let (suspects, gates) = Default::default();
         Self {
-            volumes: Lane::new(watcher, "volume-id"),
-            named_volumes: Lane::new(watcher, format!("tag:{}", tags::VOLUME_NAME)),
-            instances: Lane::new(watcher, "instance-id"),
-            suspect_instances: Lane::new(watcher, "instance-id"),
-            suspects: Mutex::default(),
-            modifications: Lane::new(watcher, "volume-id"),
-            snapshots: Lane::new(watcher, "snapshot-id"),
-            named_snapshots: Lane::new(watcher, format!("tag:{}", tags::SNAPSHOT_NAME)),
-            grouped_snapshots: Lane::new(watcher, format!("tag:{}", tags::GROUP)),
+            volumes: Lane::new(watcher, &suspects, &gates, "volume-id"),
+            named_volumes: Lane::new(watcher, &suspects, &gates, format!("tag:{}", tags::VOLUME_NAME)),
+            instances: Lane::new(watcher, &suspects, &gates, "instance-id"),
+            unfound_instances: Lane::new(watcher, &suspects, &gates, "instance-id"),
+            unfound: Mutex::default(),
+            modifications: Lane::new(watcher, &suspects, &gates, "volume-id"),
+            snapshots: Lane::new(watcher, &suspects, &gates, "snapshot-id"),
+            named_snapshots: Lane::new(watcher, &suspects, &gates, format!("tag:{}", tags::SNAPSHOT_NAME)),
+            grouped_snapshots: Lane::new(watcher, &suspects, &gates, format!("tag:{}", tags::GROUP)),
             zones: Mutex::default(),
             ebs_limits: Mutex::default(),
             listings: Default::default(),
+            suspects,
         }
     }
 }
@@ -116,18 +119,18 @@ impl Ec2 {
     }
 
     pub async fn instance(&self, id: &InstanceId) -> Result<Reading<Option<Instance>>> {
-        let Lanes { instances, suspect_instances, suspects, .. } = &self.shared.lanes;
+        let Lanes { instances, unfound_instances, unfound, .. } = &self.shared.lanes;
         let ask = || async {
-            let lane = if suspects.lock().contains(id) { suspect_instances } else { instances };
+            let lane = if unfound.lock().contains(id) { unfound_instances } else { instances };
             let answer = lane.look(id.as_str(), self.is_urgent).await;
-            let mut suspects = suspects.lock();
+            let mut unfound = unfound.lock();
             if answer.as_ref().is_ok_and(|(found, _)| !found.is_empty()) {
-                suspects.remove(id);
+                unfound.remove(id);
             } else {
-                if suspects.len() >= MOST_SUSPECTS {
-                    suspects.clear();
+                if unfound.len() >= MOST_UNFOUND {
+                    unfound.clear();
                 }
-                suspects.insert(id.clone());
+                unfound.insert(id.clone());
             }
             answer
         };

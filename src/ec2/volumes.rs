@@ -62,7 +62,9 @@ impl Ec2 {
                 .set_tag_specifications(convert::tag_specification(sdk::ResourceType::Volume, &new.tags))
                 .send()
         };
-        let reply = self.call_on(snapshot.as_deref(), &actions::CREATE_VOLUME, request).await?;
+        let outcome =
+            self.call_about(Some(new.location.zone.as_str()), &actions::CREATE_VOLUME, request).await;
+        let reply = self.explaining_denial(snapshot.as_deref(), outcome).await?;
         let volume = sdk::Volume::builder()
             .set_volume_id(reply.volume_id)
             .set_state(reply.state)

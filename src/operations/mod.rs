@@ -9,7 +9,7 @@
 
 mod progress;
 
-use std::{any::Any, collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{any::Any, collections::BTreeMap, convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 pub use progress::Progress;
@@ -94,16 +94,18 @@ impl Operations {
         T: Clone + Send + Sync + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.run_or_resume(key, request, deadline, false, work).await
+        self.run_or_resume(key, request, deadline, false, pending(), work).await
     }
 
-    /// Like [`Self::run`]. If the work `is_resumable`, it is suspended at the deadline and not abandoned.
+    /// Like [`Self::run`]. If the work `is_resumable`, it is suspended at the deadline and not abandoned. The
+    /// end of `patience` acts as an earlier deadline.
     pub(crate) async fn run_or_resume<R, T, F>(
         &self,
         key: &str,
         request: R,
         deadline: Instant,
         is_resumable: bool,
+        patience: impl Future<Output = ()>,
         work: impl FnOnce(Arc<R>, Progress) -> F,
     ) -> Result<T>
     where
@@ -133,7 +135,12 @@ impl Operations {
                 () = progress.until_suspended() => {}
             }
         };
-        let Ok(finished) = tokio::time::timeout_at(deadline, outcome.wait_for(Option::is_some)).await else {
+        let finished = tokio::select! {
+            biased;
+            finished = tokio::time::timeout_at(deadline, outcome.wait_for(Option::is_some)) => finished.ok(),
+            () = patience => None,
+        };
+        let Some(finished) = finished else {
             if is_resumable {
                 *guard.afterwards.lock() = Demand::Suspended { timeout };
             }
@@ -271,7 +278,7 @@ mod tests {
             }
         };
         let deadline = Instant::now() + Duration::from_secs(timeout);
-        operations.run_or_resume("vol-1", request, deadline, true, work).await
+        operations.run_or_resume("vol-1", request, deadline, true, pending(), work).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -293,7 +300,7 @@ mod tests {
     async fn past_the_limit_an_operation_is_refused() {
         let operations = Operations::default();
         let start = async |n: usize| {
-            let forever = |_, _| std::future::pending::<Result<()>>();
+            let forever = |_, _| pending::<Result<()>>();
             operations.run(&n.to_string(), (), Instant::now(), forever).await.unwrap_err().message
         };
         for n in 0..MAX_PENDING {

@@ -57,11 +57,7 @@ pub(crate) trait Names: Catalog {
 
     /// Finds a pod or an allocation with its claims, even those that are missing. Nomad needs no
     /// namespace to find an allocation.
-    fn claims_of<'a>(
-        &'a self,
-        namespace: &'a str,
-        name: &'a str,
-    ) -> Answer<'a, Option<User>>;
+    fn claims_of<'a>(&'a self, namespace: &'a str, name: &'a str) -> Answer<'a, Option<User>>;
 
     /// This driver's claims, each with the zones that the orchestrator confines it to.
     fn residents(&self) -> Answer<'_, Vec<(Holding, Vec<Zone>)>>;

@@ -2,6 +2,7 @@
 //! instance, and no late AttachVolume can undo that.
 
 mod decide;
+mod outage;
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,8 +12,8 @@ use tokio::time::Instant;
 use self::decide::{Answer, Detach, Next, Seen, Verdict};
 use super::{Controller, stalls::Goal};
 use crate::{
-    ec2::{Evidence, Resource, timing::LONGEST_WAIT},
-    model::{Attachment, Error, InstanceId, InstanceState, Kind, Result, VolumeId},
+    ec2::{Evidence, Reading, Resource, timing::LONGEST_WAIT},
+    model::{Attachment, Error, InstanceId, InstanceState, Kind, Result, Volume, VolumeId},
 };
 
 /// The pause between repeats of DetachVolume.
@@ -50,7 +51,9 @@ impl Controller {
                 None => this.detach_everywhere(&request.volume).await,
             }
         };
-        self.run(volume.as_str(), Unpublish { volume: volume.clone(), instance }, deadline, workflow).await
+        let (request, patience) =
+            (Unpublish { volume: volume.clone(), instance }, outage::until_write_hangs(&self.ec2, volume));
+        self.run_until(volume.as_str(), request, deadline, patience, workflow).await
     }
 
     async fn detach_for_good(&self, volume: &VolumeId, instance: &InstanceId) -> Result<()> {
@@ -147,7 +150,8 @@ impl Controller {
             poll = poll.at_most_every(usual.gap()).after(usual.first_wait()).await?;
         }
         loop {
-            let reading = self.ec2.volume(volume).await?.map(|seen| seen?.attachment_to(instance).cloned());
+            let reading = self.read_after(&detach.answer, volume, reason).await?;
+            let reading = reading.map(|seen| seen?.attachment_to(instance).cloned());
             // An older read may show an attachment that has ended, and hide a newer AttachVolume.
             if reading.is_newer_than(detach.began) {
                 self.record_age(volume, instance, reading.value.as_ref().and_then(|held| held.since));
@@ -179,7 +183,12 @@ impl Controller {
                         ));
                     }
                     detach.is_refusal_final |= reading.value.is_some() && reading.is_newer_than(detach.asked);
+                    let was_unanswered = matches!(detach.answer, Answer::Unknown(_));
                     detach.record(self.ask_to_detach(volume, instance, force).await?, force);
+                    // The time spent suspended during an outage was no wait for this detach.
+                    if was_unanswered && self.ec2.was_resumed() {
+                        poll = self.ec2.poll();
+                    }
                     if reading.value.is_none() && matches!(detach.answer, Answer::NotAttached(_)) {
                         break;
                     }
@@ -190,6 +199,22 @@ impl Controller {
             self.memory.detach_time.record(began.elapsed());
         }
         Ok(())
+    }
+
+    /// Reads the volume. In an outage it soon gives up, and leaves the next look to the retry's DetachVolume.
+    async fn read_after(
+        &self,
+        answer: &Answer,
+        volume: &VolumeId,
+        reason: Reason,
+    ) -> Result<Reading<Option<Volume>>> {
+        let read = self.ec2.volume(volume);
+        let (Answer::Unknown(failure), Reason::Unpublish) = (answer, reason) else { return read.await };
+        tokio::select! {
+            biased;
+            reading = read => reading,
+            () = outage::until_read_fails(&self.ec2, volume) => Err(failure.clone().into()),
+        }
     }
 
     /// Records a detach that EC2 has begun and not finished, and returns the next step.

@@ -5,7 +5,10 @@ use futures::future::join_all;
 
 use super::stages::Run;
 use crate::{
-    model::{Error, Kind, Result, Shape, Volume, VolumeState, Zone, restore::{Place, Record, Replacement, Stage}},
+    model::{
+        Error, Kind, Result, Shape, Volume, VolumeState, Zone,
+        restore::{Place, Record, Replacement, Stage},
+    },
     orchestrator::{Step, catalog::Purpose, workloads::Movable},
 };
 

@@ -38,9 +38,8 @@ impl Restorer<'_> {
         }
         let sets = sets::of_namespace(self.ec2, Some(namespace)).await?;
         let last = sets.iter().find(|set| set.manifest.workload.as_deref() == Some(name));
-        let unknown = || {
-            Error::not_found(format!("there is no {}, and no set of one; name its volumes", label(namespace)))
-        };
+        let unknown =
+            || Error::not_found(format!("there is no {label}, and no set of one; name its volumes"));
         let claims = last.ok_or_else(unknown)?.claims().map(str::to_owned).collect();
         Ok(Target { namespace: namespace.to_owned(), claims, workload })
     }
@@ -129,7 +128,8 @@ impl Restorer<'_> {
         is_wanted: impl Fn(&Record) -> bool,
         request: &Request,
     ) -> Vec<Task> {
-        let is_open = |record: &Record| record.is_unfinished() || (record.has_leftovers && request.only_resumes);
+        let is_open =
+            |record: &Record| record.is_unfinished() || (record.has_leftovers && request.only_resumes);
         let task = |stored @ Stored { record, .. }: &Stored| {
             let command = self.command(record);
             let refuse = |text| Action::Refuse(Error::precondition(text));

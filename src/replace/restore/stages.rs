@@ -252,7 +252,9 @@ impl Run<'_> {
             let command = self.restorer.command(record);
             format!("the volumes that it made could not be deleted ({error}); to try again, run: {command} --resume")
         }));
-        self.journal.write(|record| (record.stage, record.has_leftovers) = (Stage::Discarded, failure.is_some())).await
+        self.journal
+            .write(|record| (record.stage, record.has_leftovers) = (Stage::Discarded, failure.is_some()))
+            .await
     }
 
     /// Repeats a step until it is done, for at most `--wait`.

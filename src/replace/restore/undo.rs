@@ -1,7 +1,10 @@
 //! Works out what `restore --undo` would do. It changes nothing.
 
 use super::{Action, Request, Restorer, Target, Task};
-use crate::model::{Error, Result, restore::{Record, Stage}};
+use crate::model::{
+    Error, Result,
+    restore::{Record, Stage},
+};
 
 impl Restorer<'_> {
     /// Plans to undo the last restore of each claim, or if the request `is_repeat`, the last that still stands.

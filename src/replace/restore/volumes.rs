@@ -97,8 +97,13 @@ impl Volumes<'_> {
     /// Deletes the new volumes of a restore that never gave them a name.
     pub async fn discard(&self, record: &Record) -> Result<()> {
         self.journal.settle().await;
-        let all = try_join_all(Vec::from_iter(record.claims.iter().map(|claim| self.discard_one(mark(record, claim)))));
-        timeout(TO_DISCARD, all).await.map_err(|_| Error::unavailable("EC2 does not allow it in time"))?.map(drop)
+        let all = try_join_all(Vec::from_iter(
+            record.claims.iter().map(|claim| self.discard_one(mark(record, claim))),
+        ));
+        timeout(TO_DISCARD, all)
+            .await
+            .map_err(|_| Error::unavailable("EC2 does not allow it in time"))?
+            .map(drop)
     }
 
     async fn discard_one(&self, mark: String) -> Result<()> {

@@ -4,6 +4,7 @@ mod deadlines;
 mod holders;
 mod late_writes;
 mod listings;
+mod lost_zone;
 mod new_ids;
 mod rig;
 mod stale_reads;

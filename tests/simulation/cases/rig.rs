@@ -138,15 +138,37 @@ impl Driver {
         self.create_from(name, Some(pb::VolumeContentSource { r#type: Some(volume) })).await
     }
 
+    pub async fn create_in(&self, zone: &str, name: &str) -> Reply<String> {
+        let zone = pb::Topology { segments: [("topology.kubernetes.io/zone".into(), zone.into())].into() };
+        let accessibility_requirements =
+            Some(pb::TopologyRequirement { requisite: vec![zone], preferred: vec![] });
+        self.create_like(name, pb::CreateVolumeRequest { accessibility_requirements, ..Default::default() })
+            .await
+    }
+
     async fn create_from(&self, name: &str, source: Option<pb::VolumeContentSource>) -> Reply<String> {
+        self.create_like(
+            name,
+            pb::CreateVolumeRequest { volume_content_source: source, ..Default::default() },
+        )
+        .await
+    }
+
+    async fn create_like(&self, name: &str, rest: pb::CreateVolumeRequest) -> Reply<String> {
         let message = pb::CreateVolumeRequest {
-            volume_content_source: source,
             name: name.into(),
             capacity_range: Some(gib(1)),
             volume_capabilities: vec![writer()],
-            ..Default::default()
+            ..rest
         };
         Ok(self.csi.create_volume(self.request(message)).await?.into_inner().volume.unwrap().volume_id)
+    }
+
+    pub async fn validate(&self, volume: &str) -> Reply<()> {
+        let (volume_id, volume_capabilities) = (volume.into(), vec![writer()]);
+        let message =
+            pb::ValidateVolumeCapabilitiesRequest { volume_id, volume_capabilities, ..Default::default() };
+        self.csi.validate_volume_capabilities(self.request(message)).await.map(drop)
     }
 
     pub async fn delete(&self, volume: &str) -> Reply<()> {

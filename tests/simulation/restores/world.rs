@@ -166,7 +166,8 @@ impl<'a> World<'a> {
                 self.keep_pod(pod);
                 kubelets.extend(self.schedule(pod).map(|(pod, volumes)| self.live(pod, volumes)));
             }
-            let (now, later): (Vec<_>, Vec<_>) = self.api.all(CLAIMS).into_iter().partition(|_| self.rng.borrow_mut().f64() < 0.7);
+            let (now, later): (Vec<_>, Vec<_>) =
+                self.api.all(CLAIMS).into_iter().partition(|_| self.rng.borrow_mut().f64() < 0.7);
             now.iter().for_each(|claim| self.sync_claim(claim));
             at_rest = state.filter(|_| later.is_empty());
             self.api.all(VOLUMES).iter().for_each(|volume| self.sync_volume(volume));

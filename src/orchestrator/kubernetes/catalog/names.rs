@@ -115,11 +115,7 @@ impl Names for ClaimCatalog {
         &self.pods
     }
 
-    fn claims_of<'a>(
-        &'a self,
-        namespace: &'a str,
-        name: &'a str,
-    ) -> Answer<'a, Option<User>> {
+    fn claims_of<'a>(&'a self, namespace: &'a str, name: &'a str) -> Answer<'a, Option<User>> {
         Box::pin(self.pod_claims(namespace, name))
     }
 
