@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 # The commands that move volumes, and assertions on what they leave.
 
-# operate COMMAND ARGUMENT...: runs move, evacuate or prune with the same bound on the read lag as the driver.
+# operate COMMAND ARGUMENT...: runs a command such as move with the same bound on the read lag as the driver.
 # All that it prints is then in $RIG/said.
 operate() {
   local lag=(--max-read-lag 2s) status=0
   if "$(<"$RIG/has-default-timing")"; then lag=(); fi
-  zonal-csi "$1" "${lag[@]}" "${@:2}" >"$RIG/said" 2>&1 || status=$?
+  zonal-csi "$@" "${lag[@]}" >"$RIG/said" 2>&1 || status=$?
   { echo "== $*" && cat "$RIG/said"; } >>"$RIG/logs/moves.log"
   return $status
 }
