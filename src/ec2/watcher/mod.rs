@@ -6,9 +6,7 @@
 //! hung. The number of calls therefore grows with time and not with volumes, and on an idle driver a look-up is
 //! sent at once.
 
-#[path = "lane.rs"]
 mod lane;
-#[path = "suspects.rs"]
 mod suspects;
 
 use aws_sdk_ec2::types::Filter;
