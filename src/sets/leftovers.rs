@@ -47,6 +47,9 @@ pub(crate) async fn leftovers(
                 "another cluster took them, which may still keep them"
             }
             _ if scheduled.iter().any(|workload| keeps(workload, set, region)) => continue,
+            _ if scheduled.iter().any(|workload| has_a_mistake(workload, set)) => {
+                "their schedule has a mistake, and will look after them once that is corrected"
+            }
             _ => "no schedule covers them any more",
         };
         let (namespace, claims) =
@@ -58,10 +61,18 @@ pub(crate) async fn leftovers(
     Ok(left.into_values().collect())
 }
 
-fn keeps(workload: &Scheduled, set: &Set, region: &str) -> bool {
-    let is_here = |(to, _): &(String, _)| to == region;
+fn covers(workload: &Scheduled, set: &Set) -> bool {
     workload.namespace == set.manifest.namespace
         && set.claims().all(|claim| workload.claims.iter().any(|own| own == claim))
+}
+
+fn has_a_mistake(workload: &Scheduled, set: &Set) -> bool {
+    covers(workload, set) && !workload.mistakes.is_empty()
+}
+
+fn keeps(workload: &Scheduled, set: &Set, region: &str) -> bool {
+    let is_here = |(to, _): &(String, _)| to == region;
+    covers(workload, set)
         && workload.schedule.as_ref().is_some_and(|schedule| {
             !schedule.is_dry_run && (set.copied_from.is_none() || schedule.copy.as_ref().is_some_and(is_here))
         })

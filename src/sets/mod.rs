@@ -1,11 +1,13 @@
 //! Takes, lists and deletes sets of snapshots, for the steward and for the operator's commands.
 
+mod batches;
 mod by_hand;
 mod leftovers;
 mod take;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(crate) use batches::Batches;
 pub(crate) use by_hand::await_set;
 pub(crate) use leftovers::{Leftover, leftovers};
 pub(crate) use take::Order;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::time::timeout;
 
+use super::Batches;
 use crate::{
     ec2::{Ec2, Failure, Selection},
     model::{
@@ -21,6 +22,7 @@ const TO_PREPARE: Duration = Duration::from_secs(20);
 pub(crate) struct Order<'a> {
     pub ec2: &'a Ec2,
     pub catalog: &'a dyn Catalog,
+    pub batches: &'a Batches,
     pub namespace: &'a str,
     pub claims: &'a [String],
     pub workload: Option<&'a str>,
@@ -76,8 +78,8 @@ impl<'a> Order<'a> {
         let held = self.catalog.holder(self.namespace, claim).await?;
         let held =
             held.ok_or_else(|| Error::not_found(format!("{name} does not exist, or has no volume yet")))?;
-        let volume = self.ec2.volume(&held.volume).await?.value.filter(|volume| !volume.is_deleted());
-        let volume = volume.ok_or_else(|| {
+        let volume = self.batches.volume(self.ec2, &held.volume, &held.zones).await?;
+        let volume = volume.filter(|volume| !volume.is_deleted()).ok_or_else(|| {
             Error::not_found(format!(
                 "EC2 has no {}, the volume of {name}, in {}",
                 held.volume,

@@ -16,6 +16,7 @@ mod nomad_fences;
 mod process;
 mod promises;
 mod restores;
+mod schedules;
 mod seeds;
 #[path = "../support/mod.rs"]
 mod support;

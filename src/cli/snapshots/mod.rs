@@ -20,7 +20,7 @@ use crate::{
     ec2::Ec2,
     model::listed,
     replace::restore::{Restorer, Target},
-    sets::{self, Order},
+    sets::{self, Batches, Order},
 };
 
 #[derive(Args, Debug)]
@@ -142,9 +142,17 @@ impl Common {
         let (lines, mut ids) = (Lines::default(), Vec::new());
         for target @ Target { namespace, claims, workload } in &targets {
             let workload = workload.as_ref().and_then(|name| Some(name.split_once('/')?.1));
-            let catalog = &*cluster.names;
-            let order =
-                Order { ec2: &ec2, catalog, namespace, claims, workload, is_scheduled: false, is_dry_run };
+            let (catalog, batches) = (&*cluster.names, &Batches::default());
+            let order = Order {
+                ec2: &ec2,
+                catalog,
+                batches,
+                namespace,
+                claims,
+                workload,
+                is_scheduled: false,
+                is_dry_run,
+            };
             let failure = || format!("cannot take a set of {}", target.name());
             if is_dry_run {
                 order.prepare().await.with_context(failure)?.rehearse().await.with_context(failure)?;

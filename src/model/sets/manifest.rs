@@ -59,7 +59,8 @@ pub(crate) struct Member {
 impl Member {
     pub fn of(claim: &str, volume: &Volume, description: Value) -> Self {
         let Shape { size_gib, volume_type, iops, throughput } = &volume.shape;
-        let mut tags = MoveState::of(volume).inherited_tags();
+        // A volume that somebody made from a set's snapshot may have that set's tags, which would garble this one's.
+        let mut tags = inherited_by_volumes(&MoveState::of(volume).inherited_tags());
         tags.extend(
             volume.tags.get_key_value(tags::VOLUME_NAME).map(|(key, name)| (key.clone(), name.clone())),
         );
@@ -90,7 +91,7 @@ impl Manifest {
     }
 
     /// Returns `None` if the tags are damaged, or are those of a later format.
-    pub(super) fn read(tags: &Map) -> Option<Self> {
+    pub fn read(tags: &Map) -> Option<Self> {
         let parts = (0..).map_while(|number| tags.get(&format!("{}{number}", tags::MANIFEST)));
         let manifest: Self = serde_json::from_str(&parts.map(String::as_str).collect::<String>()).ok()?;
         (manifest.format == FORMAT && !manifest.members.is_empty()).then_some(manifest)

@@ -21,15 +21,19 @@ pub(crate) fn outdated<'a>(sets: &[&'a Set], claims: &[String], keep: Keep) -> V
         );
     }
     let is_outdated = |set: &&Set| {
-        let is_superseded = |claim| {
-            sets.iter()
-                .any(|other| other.taken > set.taken && other.is_complete() && other.member(claim).is_some())
+        // Newer sets of its single claims are no substitute, because they are not from one moment.
+        let supersedes = |other: &&Set| {
+            other.taken > set.taken
+                && other.is_complete()
+                && set.claims().all(|it| other.member(it).is_some())
         };
+        // A copy that has failed can still be mended, and another steward may be doing that.
+        let is_useless = set.state() == State::Failed && set.copied_from.is_none();
         // Any other claim may have lost its schedule, which deletes nothing.
         set.claims().all(|claim| claims.iter().any(|own| own == claim))
             && set.pending().next().is_none()
             && !kept.contains(set.id.as_str())
-            && (set.state() == State::Failed || set.claims().all(is_superseded))
+            && (is_useless || sets.iter().any(supersedes))
     };
     sets.iter().copied().filter(is_outdated).collect()
 }
@@ -112,5 +116,6 @@ mod tests {
         let history = [(1, "a b"), (2, "a b"), (3, "a"), (4, "a"), (5, "b")];
         assert_eq!(outdated_of(&history[..4], "a", [1, 0, 0, 0, 0]), [3]);
         assert_eq!(outdated_of(&history, "a b", [1, 0, 0, 0, 0]), [1, 3]);
+        assert_eq!(outdated_of(&history, "a b c", [1, 0, 0, 0, 0]), [1, 3]);
     }
 }

@@ -5,105 +5,112 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{
-    Destination,
-    visit::{History, Visit},
-    watch::Trouble,
-};
+use super::{Destination, troubles::Trouble, visit::Visit};
 use crate::{
-    ec2::{ForeignSnapshot, Refusal},
-    model::{
-        Error, Result, SnapshotState,
-        sets::{Schedule, Set},
-    },
+    ec2::{Ec2, ForeignSnapshot, Refusal},
+    model::{Error, Result, SnapshotState, sets::Set},
     sets,
 };
 
 /// How long a workload waits before it tries again to be among a region's twenty copies.
 const TOO_MANY_PAUSE: Duration = Duration::from_secs(20);
+/// After this many failures, a set of which a part has been copied no longer goes before a newer one.
+const ATTEMPTS_AT_A_SET: u32 = 3;
 
 impl Visit<'_> {
-    /// Returns the ids of the sets that are being copied, or `None` if the listing cannot show that yet.
+    /// Returns the ids of the sets that are being copied, or `None` if a listing of the `copies` cannot show that yet.
+    /// This one `shows` the writes up to some moment.
     pub async fn copy(
         &mut self,
-        schedule: &Schedule,
         sources: &[&Set],
-        history: &Result<History>,
-        origin: &str,
-    ) -> Result<Option<BTreeSet<String>>> {
-        let (steward, workload) = (self.steward, self.workload.clone());
-        let Some((region, keep)) = &schedule.copy else { return Ok(Some(BTreeSet::new())) };
-        let Some(destination) = steward.destinations.get(region) else { return Ok(Some(BTreeSet::new())) };
-        let history = history.as_ref().map_err(Clone::clone)?;
-        let copies = history.of(&workload, origin, Some(steward.ec2.region()));
-        self.watch.newest_copy = self.newest(&copies).map(|set| set.taken);
-        self.await_any(Some(region), &copies);
-        if history.shows < self.watch.copies_settled {
-            self.watch.wants_retry = true;
-            return Ok(None);
+        copies: &[&Set],
+        shows: Instant,
+        destination: &Destination,
+    ) -> Option<BTreeSet<String>> {
+        let (workload, newest) = (self.workload.clone(), self.newest(copies).map(|set| set.taken));
+        if newest > std::mem::replace(&mut self.watch.newest_copy, newest) {
+            self.watch.failed_copies = 0;
+        }
+        self.await_any(Some(destination.ec2.region()), copies);
+        if shows < self.watch.copies_settled {
+            self.watch.revisit_at(self.watch.copies_settled + destination.ec2.max_read_lag());
+            return None;
         }
 
         let mut busy = BTreeSet::from_iter(
             copies.iter().filter(|set| set.pending().next().is_some()).map(|set| set.id.clone()),
         );
         let is_wanted = |set: &&Set| {
-            set.is_complete()
-                && set.covers(&workload.scheduled.claims)
-                && Some(set.taken) > self.watch.newest_copy
+            set.is_complete() && set.covers(&workload.scheduled.claims) && Some(set.taken) > newest
         };
+        let wanted = || sources.iter().copied().filter(is_wanted);
         let copy_of = |source: &Set| copies.iter().copied().find(|copy| copy.id == source.id);
         // A set of which a part has been copied is finished first, or a slow copy might never complete one.
-        let begun = sources.iter().copied().filter(is_wanted).find(|source| copy_of(source).is_some());
-        if let Some(source) = begun.or(sources.iter().copied().find(is_wanted).filter(|_| busy.is_empty())) {
+        let is_begun = |source: &&Set| {
+            busy.contains(&source.id)
+                || (copy_of(source).is_some() && self.watch.failed_copies < ATTEMPTS_AT_A_SET)
+        };
+        if let Some(source) = wanted().find(is_begun).or(wanted().next().filter(|_| busy.is_empty())) {
             busy.insert(source.id.clone());
-            if let Err(error) = self.copy_set(source, copy_of(source), (region, destination)).await {
+            if self.is_paused(Trouble::Copy) {
+                return Some(busy);
+            }
+            if let Err(error) = self.copy_set(source, copy_of(source), destination).await {
+                self.watch.failed_copies = self.watch.failed_copies.saturating_add(1);
                 self.fail(Trouble::Copy, error).await;
             }
         }
-        if let Err(error) = self.delete_outdated(&destination.ec2, &copies, *keep, busy.clone()).await {
-            self.fail(Trouble::Retention, error).await;
+        // After a copy has failed, only a complete one shows that the trouble is over.
+        if self.watch.failed_copies == 0 {
+            self.watch.troubles.end(Trouble::Copy);
         }
-        Ok(Some(busy))
+        Some(busy)
     }
 
     /// CopySnapshot has no client token, so only a snapshot that the listing does not have is copied.
-    async fn copy_set(
-        &mut self,
-        source: &Set,
-        copy: Option<&Set>,
-        (region, destination): (&String, &Destination),
-    ) -> Result<()> {
-        let home = self.steward.ec2.region();
-        for member in &source.manifest.members {
-            if let Some(earlier) = copy.and_then(|copy| copy.piece(member)) {
-                if earlier.state != SnapshotState::Error {
-                    continue;
-                }
-                sets::delete_snapshot(&destination.ec2, &earlier.id).await?;
-                let why = earlier.state_message.as_deref().unwrap_or_default();
-                return Err(Error::precondition(format!(
-                    "a copy has failed with {why:?}; check that the KMS keys of both regions are enabled, and that the steward may use them"
-                )));
+    async fn copy_set(&mut self, source: &Set, copy: Option<&Set>, destination: &Destination) -> Result<()> {
+        let (home, Destination { ec2, key }) = (self.steward.ec2.region(), destination);
+        if let Some(copy) = copy {
+            self.clear_failures(copy, ec2).await?;
+        }
+        let missing =
+            source.manifest.members.iter().filter(|it| copy.is_none_or(|copy| copy.piece(it).is_none()));
+        for piece in missing.filter_map(|member| source.piece(member)) {
+            if !self.leader.still_has(&self.workload) {
+                break;
             }
-            let Some(piece) = source.piece(member) else { continue };
-            let snapshot = ForeignSnapshot { region: home, id: &piece.id, key: destination.key.as_deref() };
-            let reply = destination.ec2.copy_snapshot(&snapshot, &source.tags_of_copy(piece, home)).await;
-            let pause = match &reply {
-                Err(failure) if failure.may_have_taken_effect() => self.steward.write_delay,
-                Err(failure) if failure.refusal() == Some(Refusal::TooManyCopies) => TOO_MANY_PAUSE,
-                _ => Duration::ZERO,
-            };
-            self.watch.copies_settled = Instant::now() + pause;
+            let snapshot = ForeignSnapshot { region: home, id: &piece.id, key: key.as_deref() };
+            let unsettled =
+                Unsettled { until: &mut self.watch.copies_settled, delay: self.steward.write_delay };
+            let reply = ec2.copy_snapshot(&snapshot, &source.tags_of_copy(piece, home)).await;
+            drop(unsettled);
+            if !reply.as_ref().is_err_and(|failure| failure.may_have_taken_effect()) {
+                self.watch.copies_settled = Instant::now();
+            }
             match reply {
-                Ok(id) => drop(self.watch.pending.get_or_insert((Some(region.clone()), id))),
+                Ok(id) => drop(self.watch.pending.get_or_insert((Some(ec2.region().to_owned()), id))),
                 Err(failure) if failure.refusal() == Some(Refusal::TooManyCopies) => {
-                    self.watch.wants_retry = true;
+                    self.watch.revisit_at(Instant::now() + TOO_MANY_PAUSE.mul_f64(1.0 + ec2.random()));
                     break;
                 }
                 Err(failure) => return Err(failure.into()),
             }
         }
         Ok(())
+    }
+
+    /// Deletes the snapshots of a copy that have failed, and fails if there were any. A later visit copies them again.
+    async fn clear_failures(&mut self, copy: &Set, ec2: &Ec2) -> Result<()> {
+        let mut outcome = Ok(());
+        for piece in copy.pieces.iter().filter(|piece| piece.state == SnapshotState::Error) {
+            sets::delete_snapshot(ec2, &piece.id).await?;
+            self.watch.copies_settled = Instant::now();
+            let why = piece.state_message.as_deref().unwrap_or_default();
+            outcome = Err(Error::precondition(format!(
+                "a copy has failed with {why:?}; check that the KMS keys of both regions are enabled, and that the steward may use them"
+            )));
+        }
+        outcome
     }
 
     /// IAM can be asked only if there is a snapshot to name.
@@ -114,5 +121,17 @@ impl Visit<'_> {
         let home = self.steward.ec2.region();
         let snapshot = ForeignSnapshot { region: home, id: &piece.id, key: destination.key.as_deref() };
         Ok(destination.ec2.check_copy(&snapshot, &set.tags_of_copy(piece, home)).await?)
+    }
+}
+
+/// Records that a call may still take effect, even if the visit is cut short while it waits for the reply.
+struct Unsettled<'a> {
+    until: &'a mut Instant,
+    delay: Duration,
+}
+
+impl Drop for Unsettled<'_> {
+    fn drop(&mut self) {
+        *self.until = Instant::now() + self.delay;
     }
 }

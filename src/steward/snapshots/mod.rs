@@ -5,8 +5,12 @@
 //! everything from EC2's listing, so a new leader needs nothing from the last.
 
 mod copies;
+mod deleting;
+mod history;
 mod quota;
 mod restores;
+mod taking;
+mod troubles;
 mod visit;
 mod watch;
 
@@ -20,8 +24,9 @@ use tokio::{
 };
 
 use self::{
+    history::History,
     restores::Restores,
-    visit::{History, Visit},
+    visit::Visit,
     watch::{Watch, Workload},
 };
 use crate::{
@@ -31,6 +36,7 @@ use crate::{
         catalog::{Catalog, Scheduled},
         kubernetes::events::Notice,
     },
+    sets::Batches,
     telemetry::{LoopHealth, steward_metrics},
 };
 
@@ -68,13 +74,16 @@ type Key = (String, Vec<String>);
 
 struct Leader<'a> {
     steward: &'a Snapshots,
-    began: Instant,
+    /// When the calls of the last leader, and those for workloads that have lost their watch, have taken effect.
+    settled: Mutex<Instant>,
     watches: Mutex<BTreeMap<Key, Watch>>,
     /// When the schedules were last read.
     scanned: Mutex<Instant>,
     places: Semaphore,
     listings: Semaphore,
-    foreign_listings: Semaphore,
+    /// Each destination has its own, so one that hangs holds up no other.
+    foreign_listings: BTreeMap<&'a String, Semaphore>,
+    batches: Batches,
     /// What each claim has been warned of, and when.
     told: Mutex<BTreeMap<(String, String, String), Instant>>,
 }
@@ -86,12 +95,17 @@ impl Snapshots {
         }
         let leader = Leader {
             steward: self,
-            began: Instant::now(),
+            settled: Mutex::new(Instant::now() + self.write_delay),
             watches: Mutex::default(),
             scanned: Mutex::new(Instant::now()),
             places: Semaphore::new(VISITS_AT_ONCE),
             listings: Semaphore::new(LISTINGS_AT_ONCE),
-            foreign_listings: Semaphore::new(LISTINGS_AT_ONCE),
+            foreign_listings: self
+                .destinations
+                .keys()
+                .map(|it| (it, Semaphore::new(LISTINGS_AT_ONCE)))
+                .collect(),
+            batches: Batches::default(),
             told: Mutex::default(),
         };
         let restores = Restores { steward: self };
@@ -132,17 +146,7 @@ impl Leader<'_> {
             let origin = origins.get(namespace).cloned().unwrap_or(Ok(None));
             workloads.push(Arc::new(Workload::new(scheduled, origin, self.steward)));
         }
-        {
-            let mut watches = self.watches.lock();
-            let mut earlier = std::mem::take(&mut *watches);
-            for workload in &workloads {
-                let key = workload.key();
-                let watch = earlier
-                    .remove(&key)
-                    .unwrap_or_else(|| Watch::new(workload, self.began + self.steward.write_delay));
-                watches.insert(key, watch.of(workload));
-            }
-        }
+        self.watch(&workloads);
         for Scheduled { namespace, mistakes, .. } in workloads.iter().map(|workload| &workload.scheduled) {
             for (claim, mistake) in mistakes {
                 self.warn(namespace, claim, Notice::warning("SnapshotScheduleInvalid", mistake)).await;
@@ -150,6 +154,31 @@ impl Leader<'_> {
             }
         }
         Ok(())
+    }
+
+    fn watch(&self, workloads: &[Arc<Workload>]) {
+        let (mut watches, mut settled) = (self.watches.lock(), self.settled.lock());
+        let mut earlier = std::mem::take(&mut *watches);
+        let carried = Vec::from_iter(workloads.iter().map(|workload| earlier.remove(&workload.key())));
+        // A pod that has gained or lost a claim gets a new watch, which knows nothing of the old one's calls.
+        for gone in earlier.values() {
+            let busy_until = gone.is_busy.then(|| Instant::now() + self.steward.write_delay);
+            *settled = busy_until
+                .into_iter()
+                .fold(gone.settled.max(gone.copies_settled), Instant::max)
+                .max(*settled);
+        }
+        for (workload, watch) in workloads.iter().zip(carried) {
+            watches.insert(
+                workload.key(),
+                watch.map_or_else(|| Watch::new(workload, *settled), |it| it.of(workload)),
+            );
+        }
+    }
+
+    /// Whether the latest scan agrees with the one that a visit began with.
+    fn still_has(&self, workload: &Workload) -> bool {
+        self.watches.lock().get(&workload.key()).is_some_and(|it| it.is_busy && it.workload.is_like(workload))
     }
 
     async fn warn(&self, namespace: &str, claim: &str, notice: Notice) {
@@ -202,15 +231,13 @@ impl Leader<'_> {
         let workloads = Vec::from_iter(ready.iter().map(|(watch, _)| watch.workload.clone()));
         let local = &History::read(&self.steward.ec2, &workloads, &self.listings).await;
         let mut regions = BTreeMap::new();
-        for (region, destination) in self.steward.destinations.iter() {
+        for ((region, destination), turns) in
+            self.steward.destinations.iter().zip(self.foreign_listings.values())
+        {
             let copying = Vec::from_iter(workloads.iter().filter(|it| it.region() == Some(region)).cloned());
             // This is read only after the sets have been taken, which a region that does not answer must not delay.
             let read = async move {
-                let found = timeout(
-                    TO_LIST_COPIES,
-                    History::read(&destination.ec2, &copying, &self.foreign_listings),
-                )
-                .await;
+                let found = timeout(TO_LIST_COPIES, History::read(&destination.ec2, &copying, turns)).await;
                 Arc::new(
                     found.unwrap_or_else(|_| Err(Error::unavailable(format!("{region} does not answer")))),
                 )
@@ -238,7 +265,8 @@ impl Leader<'_> {
     }
 
     fn end_visit(&self, visited: Watch) {
-        if let Some(watch) = self.watches.lock().get_mut(&visited.workload.key()) {
+        // A watch that is not busy has replaced the visited one, whose workload was gone for a while.
+        if let Some(watch) = self.watches.lock().get_mut(&visited.workload.key()).filter(|it| it.is_busy) {
             *watch = visited.of(&watch.workload);
             watch.is_busy = false;
         }

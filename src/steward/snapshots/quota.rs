@@ -2,39 +2,45 @@
 
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Leader;
 use crate::{
-    ec2::Ec2,
-    model::{Result, Snapshot, tags},
+    model::{Result, Snapshot, sets::Manifest},
     telemetry::steward_metrics,
 };
 
 const BETWEEN_COUNTS: Duration = Duration::from_hours(1);
 const WARNING_PERCENT: u64 = 80;
 
+struct Count {
+    at: Instant,
+    all: u64,
+    /// Those that this cluster's schedules keep, and so are among the planned ones.
+    scheduled: u64,
+    has_warned: bool,
+}
+
 impl Leader<'_> {
     pub(super) async fn keep_counting(&self) -> Infallible {
-        let (steward, (mut counts, mut quotas)) = (self.steward, steward_metrics().snapshot_quota_tables());
-        let mut rows = BTreeMap::new();
+        let (steward, (mut snapshots, mut quotas)) =
+            (self.steward, steward_metrics().snapshot_quota_tables());
+        let mut counts = BTreeMap::<String, Count>::new();
         loop {
             sleep(steward.scan_interval).await;
-            let planned = self.planned();
-            rows.retain(|(region, _), _| planned.contains_key(region));
-            let mut is_counted = !planned.is_empty();
+            let (planned, mut rows) = (self.planned(), Vec::new());
+            counts.retain(|region, _| planned.contains_key(region));
             for (region, planned) in planned {
-                let ec2 =
-                    steward.destinations.get(&region).map_or(&steward.ec2, |destination| &destination.ec2);
-                let Ok((present, of_sets)) = count(ec2)
-                    .await
-                    .inspect_err(|error| tracing::warn!(region, %error, "cannot count the snapshots"))
-                else {
-                    is_counted = false;
-                    continue;
-                };
-                let expected = present + planned.saturating_sub(of_sets);
-                if expected * 100 >= u64::from(steward.quota) * WARNING_PERCENT {
+                if counts.get(&region).is_none_or(|count| count.at.elapsed() >= BETWEEN_COUNTS) {
+                    match self.count(&region).await {
+                        Ok(count) => drop(counts.insert(region.clone(), count)),
+                        Err(error) => tracing::warn!(region, %error, "cannot count the snapshots"),
+                    }
+                }
+                let Some(count) = counts.get_mut(&region) else { continue };
+                let (present, expected) = (count.all, count.all + planned.saturating_sub(count.scheduled));
+                let is_near = expected * 100 >= u64::from(steward.quota) * WARNING_PERCENT;
+                if is_near && !std::mem::replace(&mut count.has_warned, true) {
                     tracing::warn!(
                         region,
                         present,
@@ -44,16 +50,17 @@ impl Leader<'_> {
                          may; keep fewer, or have the quota raised and pass --snapshot-quota"
                     );
                 }
-                rows.extend([((region.clone(), "present"), present), ((region, "expected"), expected)]);
+                for (kind, number) in [("present", present), ("expected", expected)] {
+                    rows.push((
+                        vec![("region", region.clone()), ("kind", kind.to_owned())],
+                        number.cast_signed(),
+                    ));
+                }
             }
-            let labels = |region: &String| ("region", region.clone());
-            counts.replace(rows.iter().map(|((region, kind), count)| {
-                (vec![labels(region), ("kind", (*kind).to_owned())], count.cast_signed())
-            }));
-            quotas.replace(rows.keys().map(|(region, _)| (vec![labels(region)], steward.quota.into())));
-            if is_counted {
-                sleep(BETWEEN_COUNTS).await;
-            }
+            snapshots.replace(rows);
+            quotas.replace(
+                counts.keys().map(|region| (vec![("region", region.clone())], steward.quota.into())),
+            );
         }
     }
 
@@ -70,15 +77,28 @@ impl Leader<'_> {
         }
         planned
     }
-}
 
-/// Returns how many snapshots the account has, and how many of those belong to sets.
-async fn count(ec2: &Ec2) -> Result<(u64, u64)> {
-    let (mut all, mut of_sets) = (0, 0);
-    let add = |snapshot: Snapshot| {
-        all += 1;
-        of_sets += u64::from(snapshot.tags.contains_key(tags::SET));
-    };
-    ec2.each_snapshot(add).await?;
-    Ok((all, of_sets))
+    async fn count(&self, region: &str) -> Result<Count> {
+        let ec2 =
+            self.steward.destinations.get(region).map_or(&self.steward.ec2, |destination| &destination.ec2);
+        let mut count = Count { at: Instant::now(), all: 0, scheduled: 0, has_warned: false };
+        let add = |snapshot: Snapshot| {
+            count.all += 1;
+            count.scheduled +=
+                u64::from(Manifest::read(&snapshot.tags).is_some_and(|it| self.keeps(it, region)));
+        };
+        ec2.each_snapshot(add).await?;
+        Ok(count)
+    }
+
+    fn keeps(&self, manifest: Manifest, region: &str) -> bool {
+        let Manifest { origin, namespace, is_scheduled, members, .. } = manifest;
+        let mut claims = Vec::from_iter(members.into_iter().map(|member| member.claim));
+        claims.sort();
+        self.watches.lock().get(&(namespace, claims)).map(|watch| &watch.workload).is_some_and(|workload| {
+            let is_here =
+                region == self.steward.ec2.region() || workload.region().is_some_and(|it| it == region);
+            is_scheduled && is_here && workload.schedule().is_some() && workload.origin == Ok(Some(origin))
+        })
+    }
 }

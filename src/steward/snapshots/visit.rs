@@ -1,39 +1,29 @@
-//! One visit of a workload: it takes the slot's set if there is none, and deletes the sets that are outdated.
+//! One visit of a workload: it takes the slot's set if there is none, copies one, and deletes those that are outdated.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    time::Instant,
+    sync::SemaphorePermit,
+    time::{Instant, timeout},
 };
 
 use super::{
     Leader, Snapshots,
-    watch::{Trouble, Watch, Workload},
+    history::History,
+    troubles::Trouble,
+    watch::{Watch, Workload},
 };
 use crate::{
-    ec2::{Ec2, Refusal, timing::CLOCK_ERROR},
     model::{
-        Error, Kind, Result, Source, listed,
-        sets::{Keep, Schedule, Set, State, outdated},
+        Error, Result, listed,
+        sets::{Schedule, Set, outdated},
     },
     orchestrator::kubernetes::events::Notice,
-    sets::{self, Order},
 };
 
-/// A volume reads from its snapshot until it is initialized, which is assumed to take no longer than this.
-const TO_INITIALIZE: Duration = Duration::from_hours(24);
-/// Nothing is deleted on the word of schedules that could not be read for this many scans.
-const SCANS_TO_TRUST: u32 = 3;
-const LEAST_TRUST: Duration = Duration::from_mins(2);
-
-/// The sets of some workloads in one region.
-pub(super) struct History {
-    sets: Vec<Set>,
-    /// It shows every write that took effect before this.
-    pub shows: Instant,
-}
+/// Copying and deleting may go on for this long into the next slot. Then its set goes first.
+const INTO_THE_NEXT_SLOT: Duration = Duration::from_secs(15);
 
 pub(super) struct Visit<'a> {
     pub leader: &'a Leader<'a>,
@@ -42,29 +32,6 @@ pub(super) struct Visit<'a> {
     pub watch: &'a mut Watch,
     /// It is held until the set has been taken.
     place: Option<SemaphorePermit<'a>>,
-}
-
-impl History {
-    pub async fn read(ec2: &Ec2, workloads: &[Arc<Workload>], turns: &Semaphore) -> Result<Self> {
-        let _turn = turns.acquire().await;
-        let (mut claims, sent) = (Vec::new(), Instant::now());
-        for Workload { scheduled, .. } in workloads.iter().map(Arc::as_ref) {
-            claims
-                .extend(scheduled.claims.iter().map(|claim| (scheduled.namespace.as_str(), claim.as_str())));
-        }
-        let sets = sets::of_claims(ec2, claims).await?;
-        Ok(Self { sets, shows: sent.checked_sub(ec2.max_read_lag()).unwrap_or(sent) })
-    }
-
-    /// This cluster's sets of any of a workload's claims. Those that a fresh cluster was restored from are not.
-    pub fn of(&self, workload: &Workload, origin: &str, copied_from: Option<&str>) -> Vec<&Set> {
-        let is_own = |set: &&Set| {
-            (set.manifest.origin == origin && set.copied_from.as_deref() == copied_from)
-                && set.manifest.namespace == workload.scheduled.namespace
-                && workload.scheduled.claims.iter().any(|claim| set.member(claim).is_some())
-        };
-        self.sets.iter().filter(is_own).collect()
-    }
 }
 
 impl<'a> Visit<'a> {
@@ -77,24 +44,15 @@ impl<'a> Visit<'a> {
         local: &Result<History>,
         copies: Option<impl Future<Output = Arc<Result<History>>>>,
     ) {
-        let workload = self.workload.clone();
-        let Some(schedule) = workload.schedule() else { return };
-        (self.watch.pending, self.watch.wants_retry) = (None, false);
-        let earlier_troubles = std::mem::take(&mut self.watch.troubles);
+        let (workload, ec2) = (self.workload.clone(), &self.steward.ec2);
+        let Some((schedule, slot)) = workload.schedule().zip(workload.slot(ec2.now())) else { return };
+        self.watch.enter(slot);
         match (local, self.origin().await) {
-            (Ok(history), Ok(origin)) => self.with_history(schedule, history, &origin, copies).await,
+            (Ok(history), Ok(origin)) => self.with_history(schedule, slot, history, &origin, copies).await,
             (Err(error), _) => self.fail(Trouble::Take, error.clone()).await,
             (_, Err(error)) => self.fail(Trouble::Take, error).await,
         }
-        if !self.watch.troubles.is_empty() {
-            self.watch.failures = self.watch.failures.saturating_add(1);
-        } else if self.watch.wants_retry || self.watch.pending.is_some() {
-            // An attempt that has yet to succeed must not end an alert.
-            self.watch.troubles = earlier_troubles;
-        } else {
-            self.watch.failures = 0;
-        }
-        self.watch.plan_next_visit(self.steward.ec2.now());
+        self.watch.plan_next_visit(ec2.now());
     }
 
     async fn origin(&self) -> Result<String> {
@@ -109,6 +67,7 @@ impl<'a> Visit<'a> {
     async fn with_history(
         &mut self,
         schedule: &Schedule,
+        slot: Timestamp,
         history: &History,
         origin: &str,
         copies: Option<impl Future<Output = Arc<Result<History>>>>,
@@ -117,7 +76,6 @@ impl<'a> Visit<'a> {
         let mut sets = history.of(&workload, origin, None);
         (self.watch.newest, self.watch.is_read) = (self.newest(&sets).map(|set| set.taken), true);
         sets.retain(|set| set.manifest.is_scheduled);
-        let Some(slot) = workload.slot(ec2.now()) else { return };
         if schedule.is_dry_run {
             return self.rehearse(schedule, slot, &sets).await;
         }
@@ -126,16 +84,35 @@ impl<'a> Visit<'a> {
             self.fail(Trouble::Take, error).await;
         }
         self.place = None;
-        let being_copied = match copies {
-            Some(copies) => match self.copy(schedule, &sets, &*copies.await, origin).await {
-                Ok(Some(ids)) => ids,
-                Ok(None) => return,
-                Err(error) => return self.fail(Trouble::Copy, error).await,
-            },
-            None => BTreeSet::new(),
-        };
-        if let Err(error) = self.delete_outdated(ec2, &sets, schedule.keep, being_copied).await {
-            self.fail(Trouble::Retention, error).await;
+        let time_left = self.watch.until_next_slot(ec2.now()) + INTO_THE_NEXT_SLOT;
+        if timeout(time_left, self.copy_and_delete(schedule, &sets, origin, copies)).await.is_err() {
+            self.watch.revisit_at(Instant::now());
+        }
+    }
+
+    async fn copy_and_delete(
+        &mut self,
+        schedule: &Schedule,
+        sets: &[&Set],
+        origin: &str,
+        copies: Option<impl Future<Output = Arc<Result<History>>>>,
+    ) {
+        let (mut being_copied, mut outcome) = (BTreeSet::new(), Ok(()));
+        let (steward, listing) = (self.steward, futures::future::OptionFuture::from(copies).await);
+        if let Some(((region, keep), listing)) = schedule.copy.as_ref().zip(listing) {
+            let Some(destination) = steward.destinations.get(region) else { return };
+            let history = match &*listing {
+                Ok(history) => history,
+                Err(error) => return self.fail(Trouble::Copy, error.clone()).await,
+            };
+            let copies = history.of(&self.workload, origin, Some(steward.ec2.region()));
+            let Some(busy) = self.copy(sets, &copies, history.shows, destination).await else { return };
+            outcome = self.delete_outdated(&destination.ec2, &copies, *keep, busy.clone()).await;
+            being_copied = busy;
+        }
+        match outcome.and(self.delete_outdated(&steward.ec2, sets, schedule.keep, being_copied).await) {
+            Ok(()) => self.watch.troubles.end(Trouble::Retention),
+            Err(error) => self.fail(Trouble::Retention, error).await,
         }
     }
 
@@ -144,99 +121,18 @@ impl<'a> Visit<'a> {
     }
 
     /// Has the next visit come when one of these sets' pending snapshots has ended, the oldest if there are several.
-    pub fn await_any(&mut self, region: Option<&String>, sets: &[&Set]) {
+    pub fn await_any(&mut self, region: Option<&str>, sets: &[&Set]) {
         let newest = self.newest(sets).map(|set| set.taken);
         // An older one may never end, as when its zone was lost.
         let id =
             sets.iter().rev().filter(|set| Some(set.taken) >= newest).find_map(|set| set.pending().next());
-        self.watch.pending = self.watch.pending.take().or(id.map(|id| (region.cloned(), id.clone())));
+        self.watch.pending =
+            self.watch.pending.take().or(id.map(|id| (region.map(str::to_owned), id.clone())));
     }
 
-    /// Takes a set unless one has been since the slot began. So after any downtime, just one is taken.
-    async fn serve(&mut self, slot: Timestamp, sets: &[&Set], history: &History) -> Result<()> {
-        let claims = &self.workload.scheduled.claims;
-        let of_slot =
-            Vec::from_iter(sets.iter().filter(|set| set.taken >= slot - CLOCK_ERROR && set.covers(claims)));
-        if of_slot.iter().any(|set| matches!(set.state(), State::Complete | State::Pending)) {
-            self.watch.served = Some(slot);
-            return Ok(());
-        }
-        if history.shows < self.watch.settled {
-            self.watch.wants_retry = true;
-            return Ok(());
-        }
-        let mut pieces = of_slot.iter().flat_map(|set| &set.pieces);
-        if let Some((id, why)) = pieces.find_map(|piece| Some((&piece.id, piece.state_message.as_ref()?))) {
-            self.fail(Trouble::Take, Error::internal(format!("{id} has failed with {why:?}"))).await;
-        } else if !of_slot.is_empty() {
-            self.fail(Trouble::Take, Error::internal("its last set has failed, or lacks a volume")).await;
-        }
-        let workload = self.workload.clone();
-        let prepared = order(self.steward, &workload).prepare().await?;
-        let reply = prepared.send().await;
-        let is_unknown = reply.as_ref().is_err_and(|failure| failure.may_have_taken_effect());
-        self.watch.settled =
-            Instant::now() + if is_unknown { self.steward.write_delay } else { Duration::ZERO };
-        match reply {
-            Ok(ids) => {
-                tracing::info!(
-                    set = prepared.id,
-                    namespace = workload.scheduled.namespace,
-                    claim = workload.scheduled.asker,
-                    "taking a set"
-                );
-                (self.watch.served, self.watch.pending) =
-                    (Some(slot), ids.into_iter().next().map(|id| (None, id)));
-                Ok(())
-            }
-            // A move or a person has just taken one.
-            Err(failure)
-                if failure.refusal() == Some(Refusal::SnapshotTooSoon) && self.watch.pending.is_none() =>
-            {
-                self.watch.wants_retry = true;
-                Ok(())
-            }
-            Err(failure) => Err(failure.into()),
-        }
-    }
-
-    /// Deletes what `keep` does not keep, unless it is `busy` or a restore is using it.
-    pub async fn delete_outdated(
-        &self,
-        ec2: &Ec2,
-        sets: &[&Set],
-        keep: Keep,
-        mut busy: BTreeSet<String>,
-    ) -> Result<()> {
-        let Workload { scheduled, keeps_everything, .. } = &*self.workload;
-        let mut outdated = outdated(sets, &scheduled.claims, keep);
-        let trust = (self.steward.scan_interval * SCANS_TO_TRUST).max(LEAST_TRUST);
-        if outdated.is_empty() || *keeps_everything || self.leader.scanned.lock().elapsed() > trust {
-            return Ok(());
-        }
-        let restores = self.steward.catalog.restores(Some(&scheduled.namespace)).await?;
-        busy.extend(restores.into_iter().filter(|it| it.record.is_unfinished()).map(|it| it.record.set));
-        let snapshots = Vec::from_iter(outdated.iter().flat_map(|set| &set.pieces).map(|piece| &piece.id));
-        let mut volumes = ec2.volumes_from(&snapshots).await?;
-        volumes
-            .retain(|volume| !volume.is_deleted() && !ec2.is_older_than(Some(volume.created), TO_INITIALIZE));
-        let is_read_from =
-            |id: &_| volumes.iter().any(|it| matches!(&it.source, Some(Source::Snapshot(own)) if own == id));
-        outdated
-            .retain(|set| !busy.contains(&set.id) && !set.pieces.iter().any(|piece| is_read_from(&piece.id)));
-        // One that is locked must not keep the others.
-        let mut outcome = Ok(());
-        for set in outdated.into_iter().rev() {
-            let deleted = sets::delete(ec2, set).await;
-            match &deleted {
-                Ok(()) => {
-                    tracing::info!(set = set.id, region = ec2.region(), "deleted a set that is outdated")
-                }
-                Err(error) if error.kind == Kind::Unavailable => return deleted,
-                Err(_) => outcome = deleted,
-            }
-        }
-        outcome
+    /// Whether a step has to wait after its last failure. The workload is visited when that is over.
+    pub fn is_paused(&mut self, trouble: Trouble) -> bool {
+        self.watch.troubles.paused_until(trouble).inspect(|end| self.watch.revisit_at(*end)).is_some()
     }
 
     /// Says once in each slot what would be done, and checks that IAM allows it.
@@ -246,13 +142,16 @@ impl<'a> Visit<'a> {
         if self.watch.served == Some(slot) {
             return;
         }
-        let checked = async { Ok(order(self.steward, &workload).prepare().await?.rehearse().await?) };
+        let checked = async { Ok(self.leader.order(&workload).prepare().await?.rehearse().await?) };
         if let Err(error) = checked.await {
             return self.fail(Trouble::Take, error).await;
         }
+        self.watch.troubles.end(Trouble::Take);
+        self.place = None;
         if let Err(error) = self.rehearse_copy(sets).await {
             return self.fail(Trouble::Copy, error).await;
         }
+        self.watch.troubles.end(Trouble::Copy);
         let copy = workload.region().map(|region| format!(", copy it to {region}")).unwrap_or_default();
         let count = outdated(sets, &scheduled.claims, schedule.keep).len();
         let message = format!(
@@ -267,32 +166,22 @@ impl<'a> Visit<'a> {
     }
 
     pub async fn fail(&mut self, trouble: Trouble, error: Error) {
+        self.fail_quietly(trouble, error, 0).await;
+    }
+
+    /// The first `excused` failures in a row get no Event.
+    pub async fn fail_quietly(&mut self, trouble: Trouble, error: Error, excused: u32) {
         let (reason, doing) = match trouble {
             Trouble::Take => ("SnapshotFailed", "cannot take its set of snapshots"),
             Trouble::Copy => ("SnapshotCopyFailed", "cannot copy its set to the other region"),
             Trouble::Retention => ("SnapshotNotDeleted", "cannot delete its outdated sets"),
         };
-        self.watch.troubles.insert(trouble);
-        self.watch.wants_retry = true;
-        let scheduled = &self.workload.scheduled;
-        self.leader
-            .warn(
-                &scheduled.namespace,
-                &scheduled.asker,
-                Notice::warning(reason, format!("{doing}: {error}")),
-            )
-            .await;
-    }
-}
-
-fn order<'a>(steward: &'a Snapshots, workload: &'a Workload) -> Order<'a> {
-    Order {
-        ec2: &steward.ec2,
-        catalog: &*steward.catalog,
-        namespace: &workload.scheduled.namespace,
-        claims: &workload.scheduled.claims,
-        workload: workload.scheduled.workload.as_deref(),
-        is_scheduled: true,
-        is_dry_run: workload.schedule().is_some_and(|schedule| schedule.is_dry_run),
+        let (failures, retry) = self.watch.troubles.add(trouble);
+        self.watch.revisit_at(retry);
+        if failures > excused {
+            let (scheduled, notice) =
+                (&self.workload.scheduled, Notice::warning(reason, format!("{doing}: {error}")));
+            self.leader.warn(&scheduled.namespace, &scheduled.asker, notice).await;
+        }
     }
 }

@@ -1,11 +1,11 @@
 //! What the leader carries from one visit of a workload to the next. A new leader can do without it.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{Key, Snapshots};
+use super::{Key, Snapshots, troubles::Troubles};
 use crate::{
     model::{Result, SnapshotId, listed, sets::Schedule},
     orchestrator::catalog::Scheduled,
@@ -13,8 +13,6 @@ use crate::{
 };
 
 const SOONEST: Duration = Duration::from_secs(4);
-const FIRST_RETRY: Duration = Duration::from_secs(15);
-const LONGEST_RETRY: Duration = Duration::from_mins(10);
 /// Somebody may delete the newest set, which the metric of its age has to show.
 const LATEST: Duration = Duration::from_hours(1);
 
@@ -27,13 +25,6 @@ pub(super) struct Workload {
     pub keeps_everything: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Trouble {
-    Take,
-    Copy,
-    Retention,
-}
-
 #[derive(Clone)]
 pub(super) struct Watch {
     pub workload: Arc<Workload>,
@@ -43,15 +34,19 @@ pub(super) struct Watch {
     /// When the calls that may have taken a set, and those that may have copied one, have taken effect or never will.
     pub settled: Instant,
     pub copies_settled: Instant,
+    /// The slot in which the last visit began.
+    slot: Option<Timestamp>,
     /// The slot that has its set, or in a dry run its report.
     pub served: Option<Timestamp>,
     /// A pending snapshot, with its region if that is another, and since when one has been awaited.
     pub pending: Option<(Option<String>, SnapshotId)>,
-    pub pending_since: Option<Instant>,
-    /// Something is left to do that no snapshot's end will bring about.
-    pub wants_retry: bool,
-    pub failures: u32,
-    pub troubles: BTreeSet<Trouble>,
+    pending_since: Option<Instant>,
+    /// When to do something that no snapshot's end will bring about.
+    revisit: Option<Instant>,
+    pub troubles: Troubles,
+    /// When the last set that failed was taken, and how many copies have failed, since the newest complete ones.
+    pub failed_set: Option<Timestamp>,
+    pub failed_copies: u32,
     pub newest: Option<Timestamp>,
     pub newest_copy: Option<Timestamp>,
     pub is_read: bool,
@@ -81,6 +76,12 @@ impl Workload {
         Self { scheduled, origin, keeps_everything }
     }
 
+    /// Whether a visit of either does the same.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.schedule(), self.origin.is_ok(), self.keeps_everything)
+            == (other.schedule(), other.origin.is_ok(), other.keeps_everything)
+    }
+
     pub fn key(&self) -> Key {
         (self.scheduled.namespace.clone(), self.scheduled.claims.clone())
     }
@@ -108,12 +109,14 @@ impl Watch {
             first_seen: Instant::now(),
             settled,
             copies_settled: settled,
+            slot: None,
             served: None,
             pending: None,
             pending_since: None,
-            wants_retry: false,
-            failures: 0,
-            troubles: BTreeSet::new(),
+            revisit: None,
+            troubles: Troubles::default(),
+            failed_set: None,
+            failed_copies: 0,
             newest: None,
             newest_copy: None,
             is_read: false,
@@ -122,11 +125,19 @@ impl Watch {
 
     /// A schedule that has changed takes effect at once.
     pub fn of(self, workload: &Arc<Workload>) -> Self {
-        let (old, new) = (&self.workload, workload);
-        if old.schedule() == new.schedule() && old.origin.is_ok() == new.origin.is_ok() {
+        if self.workload.is_like(workload) {
             return Self { workload: workload.clone(), ..self };
         }
-        Self { workload: workload.clone(), next_visit: Instant::now(), served: None, failures: 0, ..self }
+        let Self { is_busy, first_seen, copies_settled, newest, newest_copy, is_read, .. } = self;
+        Self {
+            is_busy,
+            first_seen,
+            copies_settled,
+            newest,
+            newest_copy,
+            is_read,
+            ..Self::new(workload, self.settled)
+        }
     }
 
     pub fn is_due(&self) -> bool {
@@ -138,33 +149,39 @@ impl Watch {
         self.clone()
     }
 
-    /// Returns the snapshot whose end is all that the next visit waits for.
+    /// Begins a visit that lists the sets. No earlier failure delays a new slot's attempts.
+    pub fn enter(&mut self, slot: Timestamp) {
+        (self.pending, self.revisit) = (None, None);
+        if self.slot.replace(slot) != Some(slot) {
+            self.troubles.end_pauses();
+        }
+    }
+
+    pub fn revisit_at(&mut self, time: Instant) {
+        self.revisit = Some(self.revisit.map_or(time, |other| other.min(time)));
+    }
+
+    /// Returns the snapshot whose end is all that a visit would be for.
     pub fn awaited(&self, now: Timestamp) -> Option<(Option<&String>, &SnapshotId)> {
-        let (region, id) =
-            self.pending.as_ref().filter(|_| !self.wants_retry && self.served == self.workload.slot(now))?;
-        Some((region.as_ref(), id))
+        let is_idle =
+            self.revisit.is_none_or(|time| time > Instant::now()) && self.slot == self.workload.slot(now);
+        self.pending.as_ref().filter(|_| is_idle).map(|(region, id)| (region.as_ref(), id))
+    }
+
+    /// This is zero if that has begun during the visit.
+    pub fn until_next_slot(&self, now: Timestamp) -> Duration {
+        let next =
+            self.slot.zip(self.workload.schedule()).and_then(|(slot, it)| slot.checked_add(it.every).ok());
+        next.and_then(|slot| Duration::try_from(slot.duration_since(now)).ok()).unwrap_or_default()
     }
 
     pub fn plan_next_visit(&mut self, now: Timestamp) {
-        let next_slot =
-            self.workload.slot(now).zip(self.workload.schedule()).map(|(slot, it)| slot + it.every);
-        let mut pause = next_slot
-            .and_then(|slot| Duration::try_from(slot.duration_since(now)).ok())
-            .unwrap_or(LATEST)
-            .min(LATEST);
+        let mut pause = self.until_next_slot(now).min(LATEST);
         self.pending_since = self.pending.as_ref().map(|_| self.pending_since.unwrap_or_else(Instant::now));
         if let Some(since) = self.pending_since {
             pause = pause.min((since.elapsed() / 4).clamp(SOONEST, Duration::from_mins(2)));
         }
-        if self.wants_retry {
-            let backoff =
-                FIRST_RETRY.saturating_mul(1 << self.failures.saturating_sub(1).min(8)).min(LONGEST_RETRY);
-            pause = pause.min(if self.failures == 0 { SOONEST } else { backoff });
-        } else if self.served != self.workload.slot(now) {
-            // The slot has begun during the visit.
-            pause = Duration::ZERO;
-        }
-        self.next_visit = Instant::now() + pause;
+        self.next_visit = self.revisit.into_iter().fold(Instant::now() + pause, Instant::min);
     }
 
     /// Until there is a set, its age counts from when this leader first saw the schedule.
@@ -177,7 +194,7 @@ impl Watch {
             )
         };
         let copy = self.workload.region().map(|region| age(region, self.newest_copy));
-        let is_shown = self.interval().is_some() && (self.is_read || !self.troubles.is_empty());
+        let is_shown = self.interval().is_some() && (self.is_read || self.troubles.causes().next().is_some());
         [age(region, self.newest)].into_iter().chain(copy).filter(|_| is_shown).collect()
     }
 
@@ -187,18 +204,8 @@ impl Watch {
     }
 
     pub fn troubles(&self) -> Vec<(Labels, i64)> {
-        let word = |trouble: &Trouble| match trouble {
-            Trouble::Take => "take",
-            Trouble::Copy => "copy",
-            Trouble::Retention => "retention",
-        };
         let settings = (!self.workload.scheduled.mistakes.is_empty()).then_some("settings");
-        self.troubles
-            .iter()
-            .map(word)
-            .chain(settings)
-            .map(|cause| (self.labels(Some(("cause", cause))), 1))
-            .collect()
+        self.troubles.causes().chain(settings).map(|cause| (self.labels(Some(("cause", cause))), 1)).collect()
     }
 
     fn labels(&self, more: Option<(&'static str, &str)>) -> Labels {
