@@ -19,11 +19,6 @@ namespace "*" {
     path "zonal-csi/origin" {
       capabilities = ["read", "write"]
     }
-
-    # To keep the snapshots that a restore is using, and to note that its old volumes have been tagged.
-    path "zonal-csi/restores/*" {
-      capabilities = ["read", "write"]
-    }
   }
 }
 
@@ -52,6 +47,11 @@ namespace "zonal-csi" {
     }
 
     path "zonal-csi/usage/*" {
+      capabilities = ["read", "write"]
+    }
+
+    # To keep the snapshots that a restore is using, and to note that its old volumes have been tagged.
+    path "zonal-csi/restores/*" {
       capabilities = ["read", "write"]
     }
   }

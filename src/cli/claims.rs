@@ -47,8 +47,7 @@ pub(super) struct ClaimArgs {
 pub(super) struct Cluster {
     pub names: Box<dyn Names>,
     namespace: String,
-    /// The id and the namespace of each `--spec` that has one.
-    spec_namespaces: BTreeMap<String, String>,
+    pub specs: Vec<Spec>,
 }
 
 impl Cluster {
@@ -67,15 +66,9 @@ impl Cluster {
                 Ok(Some(Self::kubernetes(Stranded { client, driver })))
             }
             (Some(Platform::Nomad), _) | (None, Choice::Nomad) => {
-                let spec_namespaces =
-                    specs.iter().filter_map(|it| Some((it.id.clone(), it.namespace.clone()?))).collect();
-                let allocations = Allocations { nomad: Nomad::from_env()?, driver, specs };
+                let allocations = Allocations { nomad: Nomad::from_env()?, driver, specs: specs.clone() };
                 let namespace = allocations.nomad.namespace();
-                Ok(Some(Self {
-                    names: Box::new(VolumeCatalog::for_command(allocations)),
-                    namespace,
-                    spec_namespaces,
-                }))
+                Ok(Some(Self { names: Box::new(VolumeCatalog::for_command(allocations)), namespace, specs }))
             }
             (None, Choice::None) => Ok(None),
         }
@@ -83,11 +76,7 @@ impl Cluster {
 
     pub fn kubernetes(cluster: Stranded) -> Self {
         let namespace = cluster.client.default_namespace().to_owned();
-        Self {
-            names: Box::new(ClaimCatalog::for_command(Pods(cluster))),
-            namespace,
-            spec_namespaces: BTreeMap::new(),
-        }
+        Self { names: Box::new(ClaimCatalog::for_command(Pods(cluster))), namespace, specs: Vec::new() }
     }
 }
 
@@ -120,7 +109,10 @@ impl ClaimArgs {
                 None => targets.push(target),
             }
         }
-        let in_spec = |id| cluster.spec_namespaces.get(id).filter(|_| self.namespace.is_none());
+        let in_spec = |id: &String| {
+            let specs = cluster.specs.iter().filter(|spec| spec.id == *id && self.namespace.is_none());
+            specs.rev().find_map(|spec| spec.namespace.as_ref())
+        };
         let volumes = self.nomad_volume.iter().map(|it| (it.namespace.as_ref().or(in_spec(&it.id)), &it.id));
         let mut claims = BTreeMap::<_, BTreeSet<_>>::new();
         for (namespace, name) in self.pvc.iter().map(|it| (it.namespace.as_ref(), &it.name)).chain(volumes) {

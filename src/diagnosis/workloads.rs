@@ -88,8 +88,10 @@ impl<I: Inspector> Examiner<'_, I> {
     pub async fn claim(&self, claim: &ClaimName) -> Result<Explanation> {
         match self.cluster.claim(claim).await {
             Err(error) if error.kind == Kind::NotFound => {
-                let Absence::Moving { driver } = self.cluster.absence(claim).await else { return Err(error) };
-                let findings = vec![rules::moves::missing(claim, &driver)];
+                let Absence::Moving { driver, is_restore } = self.cluster.absence(claim).await else {
+                    return Err(error);
+                };
+                let findings = vec![rules::moves::missing(claim, &driver, is_restore)];
                 Ok(Explanation { claim: Some(claim.to_string()), findings, ..Default::default() })
             }
             facts => self.with_users(facts?).await,

@@ -29,6 +29,8 @@ pub(crate) struct Record {
     pub lost_zone: Option<Zone>,
     pub initialization_rate: Option<u32>,
     pub claims: Vec<Replacement>,
+    /// The ids of the unfinished restores that this recovery closes, and whose holds on the claims it takes over.
+    pub supersedes: Vec<String>,
     pub stage: Stage,
     /// The stages put the old volumes back.
     pub is_undoing: bool,
@@ -52,6 +54,8 @@ pub(crate) struct Replacement {
     /// There is none if the name stood for no volume.
     pub old: Option<Place>,
     pub new: Option<VolumeId>,
+    /// The file that had a Nomad volume's specification, without which its secrets would be lost.
+    pub spec: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +108,28 @@ impl Record {
 
     pub fn is_unfinished(&self) -> bool {
         !matches!(self.stage, Stage::Done | Stage::Discarded)
+    }
+
+    /// Whether the workload may still be running on what it had, so that going on loses writes.
+    pub fn is_before_swap(&self) -> bool {
+        matches!(self.stage, Stage::Proposed | Stage::Preparing | Stage::Stopping)
+    }
+
+    /// Returns `zonal-csi restore` with the flags that name its claims, and their specifications.
+    pub fn command(&self, platform: Platform, driver: &str) -> String {
+        let specs = self.claims.iter().filter_map(|claim| claim.spec.as_deref());
+        let specs = String::from_iter(specs.map(|path| format!(" --spec {}", shell_word(path))));
+        command(platform, driver, &self.namespace, self.names()) + &specs
+    }
+
+    /// Ends it where it is, with no change to its claims or its volumes.
+    pub fn close(&mut self) {
+        match self.stage {
+            Stage::Done | Stage::Discarded => {}
+            Stage::Swapping | Stage::Starting => self.stage = Stage::Done,
+            _ if self.is_undoing => (self.stage, self.is_undoing) = (Stage::Done, false),
+            _ => (self.stage, self.has_leftovers) = (Stage::Discarded, true),
+        }
     }
 
     /// Whether the old volumes have their names, or are getting them back.

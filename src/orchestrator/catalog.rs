@@ -137,6 +137,8 @@ pub(crate) struct Nodes {
     pub reporting: BTreeMap<String, Option<Zone>>,
     /// The name of the node that each workload was last placed on, and whether that still reports.
     pub of_workloads: BTreeMap<String, (String, bool)>,
+    /// Why the orchestrator will not let go of a workload on a silent node, and what a person can do about that.
+    pub delays: BTreeMap<String, String>,
 }
 
 /// The claims that are taken in one set.

@@ -55,6 +55,8 @@ pub(crate) struct ClaimFacts {
     pub is_steward_stopped: bool,
     /// The orchestrator has the record of an unfinished move of it.
     pub has_move_record: bool,
+    /// That record is a restore's.
+    pub is_being_restored: bool,
     /// The source of that move, on Kubernetes.
     pub source_of_move: Option<VolumeId>,
     /// The latest warning about a claim that has no volume yet.
@@ -109,9 +111,10 @@ pub(crate) struct IdleController {
 #[derive(Clone, Debug)]
 pub(crate) enum Absence {
     Unknown,
-    /// A move has deleted or deregistered it, and has yet to make it again.
+    /// A move or a restore has deleted or deregistered it, and has yet to make it again.
     Moving {
         driver: String,
+        is_restore: bool,
     },
     /// The steward has seen it registered, and keeps a record at this path.
     Deregistered {
@@ -194,6 +197,7 @@ impl From<Usage> for ClaimFacts {
             idle_controller: None,
             is_steward_stopped: false,
             has_move_record: false,
+            is_being_restored: false,
             source_of_move: None,
             warning: None,
             unread: Vec::new(),

@@ -92,6 +92,8 @@ pub(crate) enum Movable {
     Claim(Box<Claim>),
     Nomad(Box<Registration>),
     Unbound(VolumeId),
+    /// The demo plays an orchestrator of its own.
+    Other(VolumeId, Box<dyn Binding>),
 }
 
 impl Workload {
@@ -116,7 +118,7 @@ impl Movable {
         match self {
             Self::Claim(claim) => &claim.volume,
             Self::Nomad(registration) => &registration.volume,
-            Self::Unbound(volume) => volume,
+            Self::Unbound(volume) | Self::Other(volume, _) => volume,
         }
     }
 
@@ -125,6 +127,7 @@ impl Movable {
             Self::Claim(claim) => claim.as_ref(),
             Self::Nomad(registration) => registration.as_ref(),
             Self::Unbound(_) => &Unbound,
+            Self::Other(_, binding) => binding.as_ref(),
         }
     }
 
@@ -132,7 +135,7 @@ impl Movable {
         match self {
             Self::Claim(claim) => Some(claim.name()),
             Self::Nomad(registration) => Some(registration.name()),
-            Self::Unbound(_) => None,
+            Self::Unbound(_) | Self::Other(..) => None,
         }
     }
 
@@ -151,7 +154,7 @@ impl Movable {
     pub fn companions(&self) -> Vec<ClaimName> {
         match self {
             Self::Claim(claim) => claim.companions.clone(),
-            Self::Nomad(_) | Self::Unbound(_) => Vec::new(),
+            Self::Nomad(_) | Self::Unbound(_) | Self::Other(..) => Vec::new(),
         }
     }
 
@@ -160,7 +163,7 @@ impl Movable {
         match self {
             Self::Claim(claim) => claim.by_hand(copy).await,
             Self::Nomad(registration) => registration.by_hand(copy).await,
-            Self::Unbound(_) => Ok(None),
+            Self::Unbound(_) | Self::Other(..) => Ok(None),
         }
     }
 
@@ -169,7 +172,7 @@ impl Movable {
         match self {
             Self::Claim(claim) => claim.afterwards(copy),
             Self::Nomad(registration) => Some(registration.afterwards(copy)),
-            Self::Unbound(_) => None,
+            Self::Unbound(_) | Self::Other(..) => None,
         }
     }
 }
@@ -179,7 +182,7 @@ impl fmt::Display for Movable {
         match self {
             Self::Claim(claim) => claim.fmt(f),
             Self::Nomad(registration) => registration.fmt(f),
-            Self::Unbound(volume) => volume.fmt(f),
+            Self::Unbound(volume) | Self::Other(volume, _) => volume.fmt(f),
         }
     }
 }

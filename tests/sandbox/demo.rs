@@ -24,9 +24,15 @@ fn demo(mut command: Command) -> (bool, String) {
 fn as_root_a_second_node_reads_what_the_first_wrote() {
     let (succeeded, story) = demo(Command::new(BINARY));
     assert!(succeeded, "{story}");
-    for line in
-        ["is in us-east-1c", "UnauthorizedOperation", "detached", "holds the same bytes", "it has moved"]
-    {
+    for line in [
+        "is in us-east-1c",
+        "UnauthorizedOperation",
+        "detached",
+        "holds the same bytes",
+        "it has moved",
+        "lacks what was written later",
+        "a restore has replaced it",
+    ] {
         assert!(story.contains(line), "no '{line}' in:\n{story}");
     }
 }
@@ -44,7 +50,10 @@ fn without_root_it_does_all_but_the_mounts_and_says_so() {
     }
     let (succeeded, story) = demo(command);
     assert!(
-        succeeded && story.contains("everything but the mounts") && story.contains("detached"),
+        succeeded
+            && story.contains("everything but the mounts")
+            && story.contains("detached")
+            && story.contains("a restore has replaced it"),
         "{story}"
     );
     assert!(!story.contains("mounted"), "{story}");

@@ -1,6 +1,8 @@
 //! `zonal-csi demo`: runs the driver against a sandbox, and checks and prints each step.
 
 mod nodes;
+mod orchestrator;
+mod recover;
 mod relocate;
 mod runner;
 
@@ -58,7 +60,7 @@ async fn run_steps(sandbox: &Sandbox) -> anyhow::Result<()> {
     read_on_another_node(&mut runner, &copy, &text, FIRST).await?;
     runner.unmount(&copy, FIRST).await?;
     runner.detach(&copy, FIRST).await?;
-    Ok(())
+    recover::from_a_lost_zone(&mut runner, &text).await
 }
 
 async fn create_in_the_third_zone(runner: &mut Runner<'_>) -> anyhow::Result<Volume> {

@@ -81,7 +81,7 @@ impl RestoreArgs {
     ) -> anyhow::Result<Report> {
         let show = |name: &str, doing: &str| lines.show(name, doing);
         let restorer = Restorer::new(ec2, &*cluster.names, self.common.moving.wait, &show);
-        let request = self.request(ec2, cluster.names.platform()).await?;
+        let request = self.request(ec2, cluster).await?;
         let tasks = match &self.claims.namespace {
             Some(namespace) if self.all => restorer.plan_namespace(namespace, &request).await?,
             _ => self.plan(&restorer, &self.claims.targets(cluster, &restorer).await?, &request).await?,
@@ -90,6 +90,7 @@ impl RestoreArgs {
             (true, _) => {
                 Consent::IfAsked("What was written since the restore stays on the restored volumes. Go on?")
             }
+            _ if self.resume => Consent::Given,
             (_, true) => Consent::Given,
             _ if self.all => Consent::Needed(
                 "Claims that exist go back to these sets, and their workloads restart. Go on?",
@@ -121,8 +122,8 @@ impl RestoreArgs {
         Ok(tasks)
     }
 
-    async fn request(&self, ec2: &Ec2, platform: Platform) -> anyhow::Result<Request> {
-        let mut request = self.common.request(ec2).await?;
+    async fn request(&self, ec2: &Ec2, cluster: &Cluster) -> anyhow::Result<Request> {
+        let (mut request, platform) = (self.common.request(ec2, cluster).await?, cluster.names.platform());
         if let Some(point) = &self.snapshot {
             request.point = point.clone();
             request.text += &format!(" {point:?}");

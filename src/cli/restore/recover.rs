@@ -57,7 +57,7 @@ impl RecoverArgs {
     ) -> anyhow::Result<Report> {
         let show = |name: &str, doing: &str| lines.show(name, doing);
         let restorer = Restorer::new(ec2, &*cluster.names, self.common.moving.wait, &show);
-        let (zone, request) = (zone_named(ec2, &self.zone).await?, self.common.request(ec2).await?);
+        let (zone, request) = (zone_named(ec2, &self.zone).await?, self.common.request(ec2, cluster).await?);
         ensure!(!request.to.contains(&zone), "--to names {zone}, which is the zone that is lost");
         let selector = Some(self.selector.join(",")).filter(|_| !self.selector.is_empty());
         ensure!(selector.as_ref().is_none_or(|it| !it.trim().is_empty()), "--selector is empty");

@@ -1,6 +1,9 @@
 //! What `restore` and `recover` share: their flags, the question before they go on, and how they end.
 
-use std::process::ExitCode;
+use std::{
+    path::{self, Path},
+    process::ExitCode,
+};
 
 use anyhow::{Context, bail};
 use clap::Args;
@@ -23,7 +26,7 @@ use crate::{
     model::{Zone, listed, sets::Platform},
     replace::{
         Mover,
-        restore::{Action, Point, Request, Restorer, Task},
+        restore::{Point, Request, Restorer, Task},
     },
 };
 
@@ -55,7 +58,7 @@ pub(super) struct CommonArgs {
 
 /// Each but the first has the question to ask.
 pub(super) enum Consent {
-    /// Nothing is lost.
+    /// Nothing is lost, or the command only finishes what somebody has consented to.
     Given,
     /// The command names what it changes, so a script needs no `--yes`.
     IfAsked(&'static str),
@@ -72,7 +75,7 @@ impl CommonArgs {
         ))
     }
 
-    pub async fn request(&self, ec2: &Ec2) -> anyhow::Result<Request> {
+    pub async fn request(&self, ec2: &Ec2, cluster: &Cluster) -> anyhow::Result<Request> {
         // This also tells the time by EC2's clock.
         ec2.zones(|known| !known.is_empty()).await?;
         let mut to = Vec::new();
@@ -84,7 +87,15 @@ impl CommonArgs {
             Some(Time::Ago(ago)) => Point::At(ec2.now().checked_sub(ago).context("--at is too long ago")?),
             None => Point::Latest,
         };
+        // The commands that are printed may be run in another directory.
+        let file =
+            |given: &Path| if given == Path::new("-") { Ok(given.into()) } else { path::absolute(given) };
+        let mut specs = Vec::new();
+        for (spec, given) in cluster.specs.iter().zip(&self.moving.spec) {
+            specs.push((spec.clone(), file(given)?.display().to_string()));
+        }
         Ok(Request {
+            specs,
             text: listed(to.iter().map(Zone::to_string).chain(self.at.iter().map(|at| format!("{at:?}")))),
             origin: self.origin.as_deref().map(|origin| origin.trim().to_owned()),
             initialization_rate: self.moving.initialization_rate,
@@ -107,9 +118,8 @@ impl CommonArgs {
             return Ok(report);
         }
         (lines.print)(Page::plain(|page| report.print(page)).trim_end());
-        let begins = tasks.iter().any(|task| matches!(task.action, Action::Begin(_) | Action::Undo(_)));
         match consent {
-            _ if self.yes || !begins => {}
+            _ if self.yes || !tasks.iter().any(Task::loses_writes) => {}
             Consent::IfAsked(question) | Consent::Needed(question) if consent::can_ask() => {
                 consent::ask(question).await?
             }

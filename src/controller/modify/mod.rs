@@ -86,6 +86,12 @@ impl Controller {
     async fn volume_at_rest(&self, id: &VolumeId) -> Result<Volume> {
         let volume = self.existing_volume(id).await?;
         match MoveState::of(&volume) {
+            state @ MoveState { moved_to: Some(other), .. } if state.is_replaced() => {
+                Err(Error::unavailable(format!(
+                    "a restore has replaced it with {}; change that, or undo the restore",
+                    quoted(other)
+                )))
+            }
             MoveState { moved_to: Some(copy), .. } => Err(Error::unavailable(format!(
                 "it has moved to {}; let `zonal-csi move` finish, and the change is then made to that volume",
                 quoted(copy)

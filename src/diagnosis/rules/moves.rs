@@ -1,17 +1,30 @@
-//! The rules about a volume that is being moved, or has been.
+//! The rules about a volume that is being moved or restored, or has been.
 
 use super::Case;
 use crate::{
     diagnosis::Finding,
-    model::{MoveState, VolumeId, Zone, quoted},
-    orchestrator::usage::ClaimName,
+    model::{DEFAULT_DRIVER_NAME, MoveState, VolumeId, Zone, quoted},
+    orchestrator::{inspection::ClaimFacts, usage::ClaimName},
 };
 
 const RESUME: &str = "If the move was interrupted, finish it, and add any --restart, --initialization-rate or --spec that it had:";
+const RESUME_RESTORE: &str = "If the restore was interrupted, finish it, and add any --spec that it had:";
 
 impl Case<'_> {
     pub(super) fn blocked_by_a_move(&self) -> Option<Finding> {
         let (state, command) = (MoveState::of(self.volume), self.move_command());
+        if let Some(other) = state.moved_to.filter(|_| state.is_replaced()) {
+            let summary =
+                format!("A restore has replaced it with {}, and it is kept for an undo.", quoted(other));
+            let finding = Finding::problem("replaced", summary);
+            return Some(match self.claim.filter(|claim| claim.is_being_restored) {
+                Some(claim) => finding.fix(RESUME_RESTORE, resume_restore(claim)),
+                None => finding.fix(
+                    "Use the volume that has its name:",
+                    other.parse::<VolumeId>().ok().map(|other| format!("zonal-csi explain {other}")),
+                ),
+            });
+        }
         if let Some(copy) = state.moved_to {
             let summary =
                 format!("It was moved, and is kept only as a fallback. Its copy is {}.", quoted(copy));
@@ -42,6 +55,13 @@ impl Case<'_> {
 
     /// Reports a move that has not blocked the volume yet, or that has only its clean-up left.
     pub(super) fn early_or_late_in_a_move(&self) -> Option<Finding> {
+        if let Some(claim) = self.claim.filter(|claim| claim.is_being_restored) {
+            let summary =
+                "A restore of it is unfinished, so a workload that stops may not start again until it ends.";
+            let is_running = claim.usage.workloads.iter().any(|workload| workload.has_started);
+            let finding = if is_running { Finding::warning } else { Finding::problem };
+            return Some(finding("restoring", summary).fix(RESUME_RESTORE, resume_restore(claim)));
+        }
         let state = MoveState::of(self.volume);
         if let Some(source) = self.claim.and_then(|claim| claim.source_of_move.as_ref())
             && *source != self.volume.id
@@ -74,12 +94,26 @@ impl Case<'_> {
     }
 }
 
-/// For a claim that does not exist, because a move has yet to make it again.
-pub fn missing(claim: &ClaimName, driver: &str) -> Finding {
-    with_resumption(Finding::problem("moving", "It does not exist at present."), claim, driver)
+fn resume_restore(claim: &ClaimFacts) -> String {
+    claim.usage.claim.restore_command(claim.driver.as_deref().unwrap_or(DEFAULT_DRIVER_NAME))
 }
 
-pub(super) fn with_resumption(mut finding: Finding, claim: &ClaimName, driver: &str) -> Finding {
+/// For a claim that does not exist, because a move or a restore has yet to make it again.
+pub fn missing(claim: &ClaimName, driver: &str, is_restore: bool) -> Finding {
+    let code = if is_restore { "restoring" } else { "moving" };
+    with_resumption(Finding::problem(code, "It does not exist at present."), claim, driver, is_restore)
+}
+
+pub(super) fn with_resumption(
+    mut finding: Finding,
+    claim: &ClaimName,
+    driver: &str,
+    is_restore: bool,
+) -> Finding {
+    if is_restore {
+        finding.summary += " A restore of it is unfinished.";
+        return finding.fix(RESUME_RESTORE, claim.restore_command(driver));
+    }
     finding.summary += " A move of it is unfinished.";
     let command = claim.move_command(&[], Some(driver));
     let finding = finding.fix(RESUME, command.clone());

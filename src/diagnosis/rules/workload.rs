@@ -120,8 +120,8 @@ impl Case<'_> {
         let summary =
             format!("The {} asks for the {what} {claim}, which does not exist.", self.workload.name);
         let finding = Finding::problem("no-claim", summary);
-        if let Absence::Moving { driver } = why {
-            return super::moves::with_resumption(finding, claim, driver);
+        if let Absence::Moving { driver, is_restore } = why {
+            return super::moves::with_resumption(finding, claim, driver, *is_restore);
         }
         let Owner::Job { wants_volumes_on_demand, .. } = self.workload.owner else {
             return finding.fix("Create it, or correct the name.", None);

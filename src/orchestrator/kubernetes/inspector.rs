@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, ResourceExt};
 
-use super::{api::call, objects, pod_facts, space, survey::Survey};
+use super::{api::call, objects, pod_facts, replacement::Record, space, survey::Survey};
 use crate::{
     model::{Error, Result, Zone},
     orchestrator::{
@@ -33,7 +33,9 @@ impl Inspector for Survey {
     async fn claim(&self, name: &ClaimName) -> Result<ClaimFacts> {
         let (namespace, name) = name.parts();
         let (mut facts, claim) = self.usage(namespace, name).await?;
-        facts.source_of_move = self.moving_volume((namespace, name)).await.and_then(objects::ebs_volume);
+        let moving = self.moving_volume((namespace, name)).await;
+        facts.source_of_move = moving.and_then(objects::ebs_volume);
+        facts.is_being_restored = moving.is_some_and(is_being_restored);
         facts.has_move_record = facts.source_of_move.is_some();
         let controller = self.idle_controller(facts.driver.as_deref()).await;
         facts.idle_controller = facts.unless_unread(controller);
@@ -58,8 +60,11 @@ impl Inspector for Survey {
     }
 
     async fn absence(&self, claim: &ClaimName) -> Absence {
-        let driver = self.moving_volume(claim.parts()).await.and_then(objects::driver_of);
-        driver.map_or(Absence::Unknown, |driver| Absence::Moving { driver: driver.to_owned() })
+        let moving = self.moving_volume(claim.parts()).await;
+        moving.and_then(objects::driver_of).map_or(Absence::Unknown, |driver| Absence::Moving {
+            driver: driver.to_owned(),
+            is_restore: moving.is_some_and(is_being_restored),
+        })
     }
 
     async fn users(&self, claim: &ClaimName) -> Result<Vec<WorkloadFacts>> {
@@ -98,6 +103,10 @@ impl Inspector for Survey {
         let pods = self.pods_with_claims(namespace, |pod| pod_facts::of(pod, nodes).is_stuck()).await?;
         Ok([self.describe_all(pods.iter()).await?, self.uncreated_pods(namespace).await?].concat())
     }
+}
+
+fn is_being_restored(volume: &PersistentVolume) -> bool {
+    matches!(Record::on(volume), Ok(Some(record)) if record.restore)
 }
 
 impl Survey {

@@ -31,6 +31,8 @@ impl Inspector for Survey {
         facts.add_record(self.usage_records().await);
         // A token that may not read the record may not make a move either.
         facts.has_move_record = self.everywhere.is_being_moved(namespace, id).await == Ok(true);
+        facts.is_being_restored = facts.has_move_record
+            && matches!(self.everywhere.driver_of_move(namespace, id).await, Ok(Some((_, true))));
         if facts.usage.nodes.iter().any(|node| !node.is_ready) {
             // Only advice depends on this, and most tokens may not read the steward's namespace.
             let steward = self.everywhere.in_namespace(STEWARD_NAMESPACE).job(STEWARD_JOB).await;
@@ -41,8 +43,8 @@ impl Inspector for Survey {
 
     async fn absence(&self, claim: &ClaimName) -> Absence {
         let (namespace, id) = claim.parts();
-        if let Ok(Some(driver)) = self.everywhere.driver_of_move(namespace, id).await {
-            return Absence::Moving { driver };
+        if let Ok(Some((driver, is_restore))) = self.everywhere.driver_of_move(namespace, id).await {
+            return Absence::Moving { driver, is_restore };
         }
         let record = self.everywhere.in_namespace(STEWARD_NAMESPACE).record(namespace, id).await;
         match record.ok().flatten().and_then(|record| record.volume) {

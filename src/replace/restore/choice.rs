@@ -89,7 +89,7 @@ pub(super) fn origins<'a>(sets: impl IntoIterator<Item = &'a Set>, own: Option<&
 }
 
 /// Splits claims into those that have been in a set together.
-pub(super) fn companions(sets: &[Set], claims: &[String]) -> Vec<Vec<String>> {
+pub(super) fn companions<'a>(sets: impl IntoIterator<Item = &'a Set>, claims: &[String]) -> Vec<Vec<String>> {
     let mut groups: Vec<_> = claims.iter().map(|claim| vec![claim.clone()]).collect();
     for set in sets {
         let together = groups.extract_if(.., |group| group.iter().any(|claim| set.member(claim).is_some()));

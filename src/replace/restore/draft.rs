@@ -109,7 +109,7 @@ impl Restorer<'_> {
             None => {
                 let action =
                     self.write_and_check(draft, &mut notes).await.map_or_else(Action::Refuse, Action::Begin);
-                Task { target, action, notes }
+                Task { notes, ..Task::new(target, action) }
             }
         }
     }
@@ -124,6 +124,13 @@ impl Restorer<'_> {
             };
             claims.push(draft.replacement(index, name, held, present.as_ref())?);
             presents.push(present);
+            let taken_of = draft.source.members.get(index).map(|(_, member)| &member.volume);
+            notes.extend(held.zip(taken_of).filter(|(held, then)| held.volume != **then).map(|(held, then)| {
+                format!(
+                    "the set is of {then}, and {name} is now on {}, so it may lose more than the set's age says",
+                    held.volume
+                )
+            }));
         }
         let random = || (self.ec2.random() * f64::from(u32::MAX)) as u32;
         let record = Record {
@@ -138,6 +145,7 @@ impl Restorer<'_> {
             lost_zone: draft.lost_zone,
             initialization_rate: draft.request.initialization_rate,
             claims,
+            supersedes: Vec::new(),
             stage: Stage::Proposed,
             is_undoing: false,
             is_set_aside: false,
@@ -185,9 +193,11 @@ impl Draft<'_> {
 
     /// A command that is run again must not throw away what has been written since it first ran.
     fn done_already(&self) -> Option<&Record> {
+        // What is in a lost zone has not been recovered, whichever set it came from.
+        let is_wanted = self.request.is_repeat || self.lost_zone.is_some();
         let record = self
             .latest()
-            .filter(|it| !self.request.is_repeat && !it.goes_back() && it.set == self.source.id)?;
+            .filter(|it| !is_wanted && !it.goes_back() && it.set == self.source.id)?;
         let is_restored = |(name, held): (&String, &Option<Held>)| {
             let volume = held.as_ref().map(|held| &held.volume);
             let is_it = |it: &Replacement| it.name == *name && it.new.as_ref() == volume;
@@ -246,6 +256,8 @@ impl Draft<'_> {
         }
         wanted.tags.insert(tags::MANAGED.to_owned(), "true".to_owned());
         Tagging { cluster_id: self.request.cluster_id.clone(), ..Tagging::default() }.adopt(&mut wanted.tags);
-        Ok(Replacement { name: name.to_owned(), snapshot: snapshot.clone(), wanted, old, new: None })
+        let spec_of = |id| self.request.spec_file(&self.target.namespace, id);
+        let spec = spec_of(name).or_else(|| spec_of(&member.claim)).cloned();
+        Ok(Replacement { name: name.to_owned(), snapshot: snapshot.clone(), wanted, old, new: None, spec })
     }
 }

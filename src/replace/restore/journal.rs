@@ -158,6 +158,25 @@ impl<'a> Journal<'a> {
     }
 }
 
+/// Closes a record whoever is running it, and returns once that process has stopped.
+pub(super) async fn close(ec2: &Ec2, catalog: &dyn Catalog, mut stored: Stored) -> Result<()> {
+    let (stage, had_runner) = (stored.record.stage, stored.record.runner.is_some());
+    while stored.record.is_unfinished() {
+        if stored.record.stage != stage {
+            return Err(Error::precondition(
+                "the restore that it was to take over from has gone on; run this again",
+            ));
+        }
+        let mut closed = renewed(ec2, Record { runner: None, ..stored.record.clone() });
+        closed.close();
+        retry_while_unavailable(ec2, || catalog.store(&closed, Some(&stored.version))).await?;
+        let Some(now) = retry_while_unavailable(ec2, || catalog.restore(&closed)).await? else { break };
+        stored = now;
+    }
+    sleep(if had_runner { RENEW_WITHIN } else { Duration::ZERO }).await;
+    Ok(())
+}
+
 struct Sent<'a> {
     settled: &'a Mutex<Instant>,
     is_answered: bool,

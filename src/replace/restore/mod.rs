@@ -10,6 +10,7 @@ mod journal;
 mod names;
 mod plan;
 mod recovery;
+mod rivals;
 mod stages;
 mod undo;
 mod volumes;
@@ -25,7 +26,11 @@ pub(crate) use volumes::set_aside_later;
 use crate::{
     ec2::Ec2,
     model::{Error, Zone, listed, restore::Record},
-    orchestrator::catalog::{Names, Stored},
+    orchestrator::{
+        catalog::{Names, Stored},
+        nomad::Spec,
+        usage::ClaimName,
+    },
 };
 
 /// Each swap polls the orchestrator, so only this many run at once.
@@ -55,6 +60,8 @@ pub(crate) struct Request {
     pub is_repeat: bool,
     pub only_resumes: bool,
     pub is_dry_run: bool,
+    /// Each Nomad specification that was given, with its file.
+    pub specs: Vec<(Spec, String)>,
     /// The flags that choose the set and the zone, as they were typed.
     pub text: String,
 }
@@ -74,6 +81,8 @@ pub(crate) struct Task {
     pub action: Action,
     /// What the operator should know first.
     pub notes: Vec<String>,
+    /// Its new volumes are in a zone that is lost, so its workload is not waited for.
+    is_stranded: bool,
 }
 
 pub(crate) enum Action {
@@ -108,6 +117,13 @@ impl<'a> Restorer<'a> {
     }
 }
 
+impl Request {
+    fn spec_file(&self, namespace: &str, id: &str) -> Option<&String> {
+        let name = ClaimName::Nomad { namespace: namespace.to_owned(), id: id.to_owned() };
+        self.specs.iter().find(|(spec, _)| spec.describes(&name)).map(|(_, file)| file)
+    }
+}
+
 impl Target {
     pub fn name(&self) -> String {
         let claims = || listed(self.claims.iter().map(|claim| format!("{}/{claim}", self.namespace)));
@@ -122,7 +138,7 @@ impl Target {
 
 impl Task {
     fn new(target: Target, action: Action) -> Self {
-        Self { target, action, notes: Vec::new() }
+        Self { target, action, notes: Vec::new(), is_stranded: false }
     }
 
     pub fn record(&self) -> Option<&Record> {
@@ -130,6 +146,14 @@ impl Task {
             Action::Begin(record) | Action::Nothing(record) => Some(record),
             Action::Resume(stored) | Action::Undo(stored) => Some(&stored.record),
             Action::Skip(_) | Action::Refuse(_) => None,
+        }
+    }
+
+    /// Whether it stops a workload that has writes which its next volumes lack.
+    pub fn loses_writes(&self) -> bool {
+        match &self.action {
+            Action::Resume(stored) => stored.record.is_before_swap(),
+            action => matches!(action, Action::Begin(_) | Action::Undo(_)),
         }
     }
 

@@ -99,8 +99,12 @@ impl Run<'_> {
         } else {
             self.until(|| names.create(namespace, claim, &to)).await?;
         }
-        let now = self.binding(record, claim).await?;
-        Ok(match now.filter(|now| *now.volume() == to.volume) {
+        // A binding may need a specification, which a name that is new does not have.
+        let now = match claim.old {
+            Some(_) => self.binding(record, claim).await?.map(|now| now.volume().clone()),
+            None => self.retrying(|| names.holder(namespace, &claim.name)).await?.map(|held| held.volume),
+        };
+        Ok(match now.filter(|now| *now == to.volume) {
             Some(_) => Ok(note),
             None => Err(format!(
                 "somebody has deleted {} or given it another volume, so it is left alone; {} is kept",

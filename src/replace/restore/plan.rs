@@ -9,11 +9,7 @@ use super::{
     draft::{Draft, Source},
 };
 use crate::{
-    model::{
-        Error, Result, Zone, listed,
-        restore::{self, Record},
-        sets::Set,
-    },
+    model::{Error, Result, Zone, listed, restore::Record, sets::Set},
     orchestrator::catalog::{Held, Stored, User},
     sets,
 };
@@ -51,23 +47,33 @@ impl Restorer<'_> {
         let records = self.names.restores(Some(namespace)).await?;
         let mut tasks =
             self.unfinished(&records, |it| it.has_any(namespace, &renamed(&target.claims)), request);
-        let mut claims = target.claims.clone();
-        claims.retain(|claim| {
-            tasks.iter().all(|task| !task.target.claims.contains(&request.name_for(claim, target)))
-        });
+        let is_taken = |tasks: &[Task], claim: &String| {
+            tasks.iter().any(|task| task.target.claims.contains(&request.name_for(claim, target)))
+        };
         if request.only_resumes && tasks.is_empty() {
             tasks.push(Task::new(target.clone(), Action::Skip("no restore of it is unfinished".to_owned())));
         }
-        if claims.is_empty() || request.only_resumes {
+        if target.claims.iter().all(|claim| is_taken(&tasks, claim)) || request.only_resumes {
             return Ok(tasks);
         }
 
+        let claims = target.claims.clone();
         let sets = sets::of_claims(self.ec2, claims.iter().map(|claim| (namespace.as_str(), claim.as_str())))
             .await?;
         let origin = self.origin(namespace, request).await?;
         let is_whole = workload.is_some() || request.point.is_named();
         for claims in if is_whole { vec![claims] } else { choice::companions(&sets, &claims) } {
             let original = Target { claims, ..target.clone() };
+            if original.claims.iter().all(|claim| is_taken(&tasks, claim)) {
+                continue;
+            }
+            let names = renamed(&original.claims);
+            if let Some(partial) =
+                records.iter().find(|it| it.record.is_unfinished() && it.record.has_any(namespace, &names))
+            {
+                tasks.push(Task::new(original, self.refusal_beside(&partial.record)));
+                continue;
+            }
             let source = match &request.point {
                 Point::Snapshot(id) if !sets.iter().any(|set| request.point.admits(set)) => {
                     self.lone_snapshot(id, &original).await
@@ -75,7 +81,7 @@ impl Restorer<'_> {
                 point => choice::choose(&sets, &original, origin.as_deref(), point)
                     .and_then(|set| self.source(set, &original.claims, point)),
             };
-            let target = Target { claims: renamed(&original.claims), ..original };
+            let target = Target { claims: names, ..original };
             tasks.push(self.new_task(target, source, request, &records, tasks.len()).await);
         }
         Ok(tasks)
@@ -90,11 +96,19 @@ impl Restorer<'_> {
         }
         let mut sets = sets::of_namespace(self.ec2, Some(namespace)).await?;
         sets.retain(|set| request.origin.as_ref().is_none_or(|origin| *origin == set.manifest.origin));
+        let own = self.names.origin(namespace).await?;
+        let choices = choice::origins(&sets, own.as_deref());
         if BTreeSet::from_iter(sets.iter().map(|set| &set.manifest.origin)).len() > 1 {
-            let choices = choice::origins(&sets, self.names.origin(namespace).await?.as_deref());
-            return Err(Error::precondition(format!(
-                "several clusters have sets of {namespace}; pass {choices}"
-            )));
+            let error =
+                Error::precondition(format!("several clusters have sets of {namespace}; pass {choices}"));
+            if tasks.is_empty() {
+                return Err(error);
+            }
+            // This cluster's steward may have taken sets of what an interrupted command had restored.
+            let workload = Some(format!("the rest of {namespace}"));
+            let rest = Target { namespace: namespace.to_owned(), claims: Vec::new(), workload };
+            tasks.push(Task::new(rest, Action::Refuse(error)));
+            return Ok(tasks);
         }
         let is_free = |claim: &str| tasks.iter().all(|task| task.target.claims.iter().all(|it| it != claim));
         let chosen = choice::newest_of_each(sets.iter().filter(|set| request.point.admits(set)), is_free);
@@ -118,11 +132,30 @@ impl Restorer<'_> {
         };
         let new: Vec<_> = chosen.into_iter().map(plan).collect();
         tasks.extend(stream::iter(new).buffered(CHECKS_AT_ONCE).collect::<Vec<_>>().await);
+        if request.origin.is_none() && sets.iter().any(|set| Some(&set.manifest.origin) != own.as_ref()) {
+            for task in &mut tasks {
+                if matches!(&task.action, Action::Begin(record) if record.claims.iter().any(|it| it.old.is_some()))
+                {
+                    let text =
+                        format!("it exists, and its set is another cluster's; to replace it, pass {choices}");
+                    *task = Task::new(task.target.clone(), Action::Refuse(Error::precondition(text)));
+                }
+            }
+        }
         Ok(tasks)
     }
 
+    /// Two restores have no hold in common, so a workload could start between them.
+    pub(super) fn refusal_beside(&self, partial: &Record) -> Action {
+        Action::Refuse(Error::precondition(format!(
+            "a restore of only {} is unfinished; give that up first: {} --undo",
+            listed(partial.names()),
+            self.command(partial)
+        )))
+    }
+
     /// Returns a task for each unfinished restore that `is_wanted`.
-    pub(super) fn unfinished(
+    fn unfinished(
         &self,
         records: &[Stored],
         is_wanted: impl Fn(&Record) -> bool,
@@ -136,7 +169,7 @@ impl Restorer<'_> {
             let action = match record.goes_back() {
                 true if request.only_resumes => Action::Undo(stored.clone()),
                 true => refuse(format!("its restore is being undone; finish that first: {command} --undo")),
-                false if request.text.is_empty() || request.text == record.request => {
+                false if request.only_resumes || request.text == record.request => {
                     Action::Resume(stored.clone())
                 }
                 false => refuse(format!(
@@ -151,7 +184,7 @@ impl Restorer<'_> {
 
     /// Returns the command that names a record's claims.
     pub fn command(&self, record: &Record) -> String {
-        restore::command(self.names.platform(), self.names.driver(), &record.namespace, record.names())
+        record.command(self.names.platform(), self.names.driver())
     }
 
     pub(super) async fn origin(&self, namespace: &str, request: &Request) -> Result<Option<String>> {

@@ -11,13 +11,10 @@ use super::{
     Action, Request, Restorer, Target, Task, choice,
     draft::{Draft, Source},
     plan::CHECKS_AT_ONCE,
+    rivals::goes_on,
 };
 use crate::{
-    model::{
-        Error, Result, Zone, listed,
-        restore::{Record, Stage},
-        sets::Set,
-    },
+    model::{Error, Result, Zone, listed, sets::Set},
     orchestrator::{
         catalog::{Held, Nodes, Stored},
         workloads::{Holding, Room, Scope, Workload},
@@ -55,10 +52,9 @@ impl Restorer<'_> {
         };
         let there =
             residents.iter().filter(may_be_there).filter(|(it, zones)| !zones.is_empty() || was_there(it));
-        let mut there = Vec::from_iter(there.map(|(holding, _)| holding.clone()));
+        let there = Vec::from_iter(there.map(|(holding, _)| holding.clone()));
 
-        let mut tasks = self.earlier_recoveries(&records, &there, lost, request);
-        there.retain(|holding| !tasks.iter().any(|task| task.has_work() && has(&task.target, holding)));
+        let mut tasks = earlier_recoveries(&records, &lost.zone);
         let mut origins = BTreeMap::new();
         for namespace in BTreeSet::from_iter(there.iter().map(|holding| holding.claim.parts().0)) {
             origins.insert(namespace, self.origin(namespace, request).await?);
@@ -67,16 +63,30 @@ impl Restorer<'_> {
         let cluster = self.names.workloads();
         let mut stranded = by_workload(cluster.workloads(&lost.scope, &there).await?);
         if lost.scope.selector.is_none() {
-            add_unused(&mut stranded, &there, &sets, origin);
+            add_unused(&mut stranded, &there, &sets);
         }
 
         let (nodes, mut room) = (self.names.nodes().await?, cluster.room().await?);
         let (mut used, mut drafts) = (BTreeMap::new(), Vec::new());
         for group @ Stranded { target, .. } in &stranded {
+            let is_rival = |it: &&Stored| {
+                it.record.is_unfinished() && it.record.has_any(&target.namespace, &target.claims)
+            };
+            let rivals = Vec::from_iter(records.iter().filter(is_rival));
+            let is_covered =
+                |it: &&Stored| target.claims.iter().all(|claim| it.record.names().any(|own| own == claim));
+            if rivals.iter().any(|it| goes_on(&it.record, &lost.zone) && is_covered(it)) {
+                continue;
+            }
             if let Some(reason) =
                 still_reports(group, &nodes, &lost.zone).filter(|_| !lost.includes_reporting)
             {
                 tasks.push(Task::new(target.clone(), Action::Skip(reason)));
+                continue;
+            }
+            if let Some(rival) = rivals.iter().find(|it| !self.can_supersede(target, &it.record, &lost.zone))
+            {
+                self.finish_first(target, rival, &lost.zone, &mut tasks);
                 continue;
             }
             let planned = check_unshared(group, &stranded).and_then(|()| {
@@ -92,27 +102,11 @@ impl Restorer<'_> {
             }
         }
         tasks.extend(stream::iter(drafts).buffered(CHECKS_AT_ONCE).collect::<Vec<_>>().await);
+        for task in tasks.iter_mut().filter(|task| task.has_work()) {
+            task.notes.extend(nodes.delays.get(&task.target.name()).cloned());
+        }
         tasks.sort_by_key(|task| task.target.name());
         Ok(tasks)
-    }
-
-    /// Resumes what is unfinished, and tries again to tag the old volumes of what is finished.
-    fn earlier_recoveries(
-        &self,
-        records: &[Stored],
-        there: &[Holding],
-        lost: &LostZone,
-        request: &Request,
-    ) -> Vec<Task> {
-        let is_ours = |record: &Record| record.lost_zone.as_ref() == Some(&lost.zone);
-        let is_in_the_way = |record: &_| there.iter().any(|holding| has(&Target::of(record), holding));
-        let mut tasks = self.unfinished(records, |record| is_ours(record) || is_in_the_way(record), request);
-        for stored @ Stored { record, .. } in records {
-            if is_ours(record) && record.stage == Stage::Done && !record.is_undoing && !record.is_set_aside {
-                tasks.push(Task::new(Target::of(record), Action::Resume(stored.clone())));
-            }
-        }
-        tasks
     }
 
     async fn recovery_of(
@@ -152,8 +146,17 @@ impl Restorer<'_> {
             .task_of(Draft { target: target.clone(), source, holders, zone, lost_zone, request, earlier })
             .await;
         task.notes.extend(note.into_iter().chain(users.iter().find_map(|user| user.obstacle.clone())));
+        self.supersede(&mut task, earlier);
         task
     }
+}
+
+/// Resumes what is unfinished, and tries again to tag the old volumes of what is finished.
+fn earlier_recoveries(records: &[Stored], zone: &Zone) -> Vec<Task> {
+    let is_open =
+        |it: &&Stored| goes_on(&it.record, zone) && (it.record.is_unfinished() || !it.record.is_set_aside);
+    let resume = |it: &Stored| Task::new(Target::of(&it.record), Action::Resume(it.clone()));
+    records.iter().filter(is_open).map(resume).collect()
 }
 
 fn has(target: &Target, holding: &Holding) -> bool {
@@ -180,23 +183,20 @@ fn by_workload(mut workloads: Vec<Workload>) -> Vec<Stranded> {
     groups
 }
 
-/// Claims that nothing uses go together if their newest set is the same one.
-fn add_unused<'a>(
-    groups: &mut Vec<Stranded>,
-    there: &[Holding],
-    sets: &[Set],
-    origin: impl Fn(&str) -> Option<&'a str>,
-) {
+/// Claims that nothing uses go together if they have been in a set together.
+fn add_unused(groups: &mut Vec<Stranded>, there: &[Holding], sets: &[Set]) {
     let mut unused = BTreeMap::<_, Vec<_>>::new();
     for holding in there.iter().filter(|holding| groups.iter().all(|group| !has(&group.target, holding))) {
         let (namespace, name) = holding.claim.parts();
-        let alone = Target { namespace: namespace.to_owned(), claims: vec![name.to_owned()], workload: None };
-        let newest = choice::choose(sets, &alone, origin(namespace), &super::Point::Latest);
-        unused.entry((namespace, newest.map_or(name, |set| &set.id))).or_default().push(name.to_owned());
+        unused.entry(namespace).or_default().push(name.to_owned());
     }
-    for ((namespace, _), claims) in unused {
-        let target = Target { namespace: namespace.to_owned(), claims, workload: None };
-        groups.push(Stranded { target, users: Vec::new() });
+    for (namespace, claims) in unused {
+        for claims in
+            choice::companions(sets.iter().filter(|set| set.manifest.namespace == namespace), &claims)
+        {
+            let target = Target { namespace: namespace.to_owned(), claims, workload: None };
+            groups.push(Stranded { target, users: Vec::new() });
+        }
     }
 }
 

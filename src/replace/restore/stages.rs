@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{Action, Outcome, Restorer, Target, Task, journal::Journal, volumes::Volumes};
+use super::{Action, Outcome, Restorer, Task, journal::Journal, volumes::Volumes};
 use crate::{
     model::{
         Error, Kind, Result, Volume, listed,
@@ -23,6 +23,7 @@ pub(super) struct Run<'a> {
     pub bindings: Vec<Movable>,
     pub notes: Vec<String>,
     has_tried_tags: bool,
+    is_stranded: bool,
     /// What has gone wrong without keeping the record from being finished.
     pub failure: Option<Error>,
 }
@@ -60,6 +61,7 @@ impl Restorer<'_> {
             bindings: Vec::new(),
             notes: Vec::new(),
             has_tried_tags: false,
+            is_stranded: task.is_stranded,
             failure: None,
         };
         let (outcome, record) = (journal.run(run.through_stages(undoes)).await, journal.record());
@@ -140,8 +142,8 @@ impl Run<'_> {
         }
     }
 
-    /// Before the swap, a failure leaves the workload as it was. A recovery that has stopped one cannot go back,
-    /// because that would need the lost zone.
+    /// Before the swap, a failure leaves the workload as it was. A recovery that has stopped one does not go back
+    /// by itself, because that may need the lost zone.
     async fn give_up(&mut self, error: Error) -> Result<()> {
         let record = self.journal.record();
         let may_go_back = match record.stage {
@@ -163,21 +165,6 @@ impl Run<'_> {
             let next = if record.stage == Stage::Proposed { Stage::Discarded } else { Stage::Discarding };
             self.journal.write(|record| record.stage = next).await
         }
-    }
-
-    /// Each restore stores its record before it looks, so of two that share a claim, at least one sees the other.
-    async fn rule_out_others(&self, record: &Record) -> Result<()> {
-        let (names, claims) = (self.restorer.names, Target::of(record).claims);
-        let all = self.retrying(|| names.restores(Some(&record.namespace))).await?;
-        let is_rival = |other: &Record| {
-            other.id != record.id && other.is_unfinished() && other.has_any(&record.namespace, &claims)
-        };
-        all.iter().find(|other| is_rival(&other.record)).map_or(Ok(()), |other| {
-            Err(Error::precondition(format!(
-                "a restore of {} has begun meanwhile",
-                listed(other.record.names())
-            )))
-        })
     }
 
     async fn prepare(&mut self, record: &Record) -> Result<()> {
@@ -203,13 +190,14 @@ impl Run<'_> {
 
     async fn start(&mut self, record: &Record) -> Result<()> {
         if self.bindings.is_empty() {
-            for claim in &record.claims {
+            // Nothing uses what is restored beside its original.
+            for claim in record.claims.iter().filter(|claim| claim.name == claim.wanted.claim) {
                 let found = self.binding(record, claim).await?;
                 self.bindings.extend(found);
             }
         }
         let ready = async {
-            for binding in self.bindings.iter().filter(|_| self.failure.is_none()) {
+            for binding in self.bindings.iter().filter(|_| self.failure.is_none() && !self.is_stranded) {
                 self.until(|| binding.binding().start_users()).await?;
             }
             Ok::<_, Error>(())

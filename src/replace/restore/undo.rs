@@ -1,9 +1,9 @@
 //! Works out what `restore --undo` would do. It changes nothing.
 
 use super::{Action, Request, Restorer, Target, Task};
-use crate::model::{
-    Error, Result,
-    restore::{Record, Stage},
+use crate::{
+    model::{Error, Result, restore::Record, shell_word},
+    orchestrator::catalog::Purpose,
 };
 
 impl Restorer<'_> {
@@ -29,24 +29,31 @@ impl Restorer<'_> {
             let action = match record.goes_back() && !record.is_unfinished() {
                 true => Action::Nothing(record.clone()),
                 false => self
-                    .check_undo(record, &mut notes)
+                    .check_undo(record, request, &mut notes)
                     .await
                     .map_or_else(Action::Refuse, |()| Action::Undo(stored.clone())),
             };
-            tasks.push(Task { target: Target::of(record), action, notes });
+            tasks.push(Task { notes, ..Task::new(Target::of(record), action) });
         }
         Ok(tasks)
     }
 
-    async fn check_undo(&self, record: &Record, notes: &mut Vec<String>) -> Result<()> {
-        let has_touched_nothing = matches!(record.stage, Stage::Proposed | Stage::Preparing);
-        if record.goes_back()
-            || has_touched_nothing
-            || (record.stage == Stage::Stopping && record.lost_zone.is_none())
-        {
+    async fn check_undo(&self, record: &Record, request: &Request, notes: &mut Vec<String>) -> Result<()> {
+        for claim in record.claims.iter().filter(|claim| claim.old.is_some()) {
+            if let Some(file) = &claim.spec
+                && request.spec_file(&record.namespace, &claim.name).is_none()
+            {
+                return Err(Error::precondition(format!(
+                    "{} was restored with its specification; pass that again: --spec {}",
+                    claim.name,
+                    shell_word(file)
+                )));
+            }
+        }
+        if record.goes_back() || record.is_before_swap() {
             return Ok(());
         }
-        if record.claims.iter().all(|claim| claim.old.is_none()) && record.stage != Stage::Stopping {
+        if record.claims.iter().all(|claim| claim.old.is_none()) {
             return Err(Error::precondition(
                 "its restore replaced no volume; if you do not need it, delete it",
             ));
@@ -69,6 +76,7 @@ impl Restorer<'_> {
                     "{name} has been moved or deleted since its restore; its old volume is {id}"
                 ))
             })?;
+            self.names.binding(&record.namespace, name, Purpose::Restore).await?;
             notes.extend((held.gib > size).then(|| {
                 format!(
                     "{name} asks for {} GiB, and {id} has {size}; it grows when you next expand it",

@@ -10,7 +10,7 @@ use super::Snapshots;
 use crate::{
     model::{
         Kind, Result,
-        restore::{self, Record, Stage},
+        restore::{Record, Stage},
     },
     orchestrator::kubernetes::events::Notice,
     replace::restore::set_aside_later,
@@ -92,8 +92,7 @@ impl Restores<'_> {
 
     fn how_to_resume(&self, record: &Record) -> String {
         let catalog = &self.steward.catalog;
-        let command =
-            restore::command(catalog.platform(), catalog.driver(), &record.namespace, record.names());
+        let command = record.command(catalog.platform(), catalog.driver());
         format!("its restore from {} was interrupted; finish that: {command} --resume", record.set)
     }
 

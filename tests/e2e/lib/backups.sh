@@ -86,12 +86,13 @@ comes_back_from_a_dropped_table() {
   mentions "is to be restored in us-east-1a from $set .* loses up to" said
   prints 2 volume_count
   kill_when_it_says 'waiting for (pod|the allocation)' restore "${name[@]}" --at "$time"
+  mentions '"restoring"' sh -c "zonal-csi explain ${claims[*]:0:2} --output json || true"
   zonal-csi restore --max-read-lag 2s "${name[@]}" --at "$time" >>"$RIG/logs/moves.log" 2>&1 &
   succeeds restore "${name[@]}" --at "$time"
   wait $!
   is_as_of "$db" "$time"
   prints 4 volume_count
-  for id in $old; do is_set_aside "$id"; done
+  for id in $old; do is_set_aside "$id" && finds replaced "$id"; done
   step "a restore was killed, two commands at once finished it, and the table is back"
 
   run_advice 'To undo it: '

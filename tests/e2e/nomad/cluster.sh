@@ -128,7 +128,7 @@ cluster_reset() {
   query 'volumes?type=csi' '.[].ID' | while read -r id; do eventually nomad volume delete "$id"; done
   query 'vars?namespace=zonal-csi' '.[].Path | select(startswith("zonal-csi/steward/") | not)' |
     while read -r id; do nomad var purge -namespace zonal-csi "$id" >/dev/null; done
-  for id in $(query 'vars?prefix=zonal-csi/restores/' '.[].Path'); do nomad var purge "$id" >/dev/null; done
+  for id in $(query 'vars?prefix=zonal-csi/restores/&namespace=zonal-csi' '.[].Path'); do nomad var purge -namespace zonal-csi "$id" >/dev/null; done
   for id in $(query jobs '.[].ID | select(IN("zonal-csi-controller", "zonal-csi-node") | not)'); do
     nomad job stop -detach -purge "$id" >/dev/null
   done

@@ -20,10 +20,10 @@ use crate::{
     support::cluster::{CLAIMS, VOLUMES},
 };
 
-const RESTORE: [&str; 2] = ["restore", "--pod=shop/db-0"];
+pub const RESTORE: [&str; 2] = ["restore", "--pod=shop/db-0"];
 
 /// Plays a story once each pod has one set. The next is taken within the hour.
-fn given_a_set(pods: usize, story: impl AsyncFnOnce(&Operator)) {
+pub fn given_a_set(pods: usize, story: impl AsyncFnOnce(&Operator)) {
     simulate(async {
         let cluster = &Cluster::with_model(Model::aws(), Duration::from_secs(2), fastrand::Rng::with_seed(1));
         cluster.calm_since.set(Some(tokio::time::Instant::now()));
@@ -154,6 +154,8 @@ fn another_clusters_sets_are_used_only_if_they_are_asked_for() {
         world.edit("namespaces", "kube-system", json!({}));
         let refused = operator.states(&RESTORE).await;
         assert!(refused[0].contains(&theirs.replace('=', " ")), "{refused:?}");
+        let all = operator.states(&["restore", "--namespace=shop", "--all"]).await;
+        assert!(all[0].starts_with("refused") && all[0].contains(&theirs.replace('=', " ")), "{all:?}");
         assert_eq!(operator.states(&[RESTORE[0], RESTORE[1], &theirs]).await, ["restored"]);
     });
 }

@@ -1,6 +1,7 @@
 //! Restores, recoveries and their undoing, by commands that die or run at once, while two stewards take and delete sets.
 
 mod cases;
+mod interruptions;
 mod operator;
 mod world;
 

@@ -26,7 +26,7 @@ pub async fn eventually(awaited: &str, is_so: impl Fn() -> bool) {
 
 impl Operator<'_> {
     /// The process dies after that many `writes` to Kubernetes, unless that is 0.
-    async fn run_in(&self, process: &Process, writes: i64, line: &[&str]) -> anyhow::Result<Value> {
+    pub async fn run_in(&self, process: &Process, writes: i64, line: &[&str]) -> anyhow::Result<Value> {
         let cluster = self.cluster;
         let client = cluster.connect(&self.world.api, process, writes);
         let ec2 = process.connect(&cluster.region, cluster.max_read_lag, cluster.draw_seed());

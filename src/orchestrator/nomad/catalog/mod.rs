@@ -9,13 +9,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Listed, Nomad,
+    Listed, Nomad, STEWARD_NAMESPACE,
     registration::describe,
     variables::{Variable, segments},
     workloads::Allocations,
 };
 use crate::{
-    model::{Error, GIB, Map, Result, quoted, restore::Record, sets::Platform},
+    model::{
+        Error, GIB, Map, Result, quoted,
+        restore::Record,
+        sets::{Platform, digest},
+    },
     orchestrator::{
         catalog::{Answer, Catalog, Held, Scheduled, Stored},
         kubernetes::events::Notice,
@@ -24,6 +28,7 @@ use crate::{
 
 /// Nomad's API gives a cluster no identity, so each namespace that has sets gets a random one.
 const ORIGIN: &str = "zonal-csi/origin";
+/// In a volume's own namespace, a tenant could write a record that names somebody else's snapshot or volume.
 const RECORDS: &str = "zonal-csi/restores/";
 const RECORD_ITEM: &str = "record";
 
@@ -43,7 +48,7 @@ impl VolumeCatalog {
     }
 
     pub fn for_command(allocations: Allocations) -> Self {
-        Self { allocations, home: super::STEWARD_NAMESPACE.to_owned(), known: Default::default() }
+        Self { allocations, home: STEWARD_NAMESPACE.to_owned(), known: Default::default() }
     }
 
     fn nomad(&self, namespace: &str) -> Nomad {
@@ -85,35 +90,35 @@ impl VolumeCatalog {
         }))
     }
 
-    fn folder(&self) -> String {
-        format!("{RECORDS}{}/", self.driver().to_ascii_lowercase().replace('.', "-"))
+    fn folder(&self, namespace: Option<&str>) -> String {
+        let own = namespace.map(|namespace| format!("{:.8}/", digest(namespace))).unwrap_or_default();
+        format!("{RECORDS}{}/{own}", self.driver().to_ascii_lowercase().replace('.', "-"))
     }
 
     fn path(&self, record: &Record) -> String {
-        self.folder() + &record.key()
+        self.folder(Some(&record.namespace)) + &record.key()
     }
 
-    async fn read_record(&self, namespace: &str, path: &str) -> Result<Option<Stored>> {
-        let Some(variable) = self.nomad(namespace).variable(path).await? else { return Ok(None) };
+    async fn read_record(&self, path: &str) -> Result<Option<Stored>> {
+        let Some(variable) = self.nomad(STEWARD_NAMESPACE).variable(path).await? else { return Ok(None) };
         let text = variable.items.get(RECORD_ITEM).map_or("", String::as_str);
-        let record = Record::read(text, &format!("the variable {path} of namespace {namespace}"))?;
-        // Whoever can write one namespace's variables has no say in another's volumes.
-        Ok((record.namespace == namespace)
-            .then(|| Stored { record, version: variable.modify_index.to_string() }))
+        let record = Record::read(text, &format!("the variable {path} of namespace {STEWARD_NAMESPACE}"))?;
+        Ok(Some(Stored { record, version: variable.modify_index.to_string() }))
     }
 
     async fn list_records(&self, namespace: Option<&str>) -> Result<Vec<Stored>> {
-        let listed = self.nomad(namespace.unwrap_or("*")).variables(&self.folder()).await?;
-        let read = |it: Variable| async move { self.read_record(&it.namespace, &it.path).await };
+        let listed = self.nomad(STEWARD_NAMESPACE).variables(&self.folder(namespace)).await?;
+        let read = |it: Variable| async move { self.read_record(&it.path).await };
         let found: Vec<_> = stream::iter(listed).map(read).buffered(8).try_collect().await?;
-        Ok(found.into_iter().flatten().collect())
+        let is_wanted = |it: &Stored| namespace.is_none_or(|namespace| namespace == it.record.namespace);
+        Ok(found.into_iter().flatten().filter(is_wanted).collect())
     }
 
     async fn write_record(&self, record: &Record, version: Option<&str>) -> Result<Option<String>> {
-        let (nomad, path) = (self.nomad(&record.namespace), self.path(record));
+        let (nomad, path) = (self.nomad(STEWARD_NAMESPACE), self.path(record));
         let request = nomad.request(Method::PUT, &segments(&path)).query(&[("cas", version.unwrap_or("0"))]);
         let request = request.json(&json!({"Items": {RECORD_ITEM: json!(record).to_string()}}));
-        let doing = format!("write the restore's record in {RECORDS}");
+        let doing = format!("write the restore's record in {RECORDS} of namespace {STEWARD_NAMESPACE}");
         let Some(reply) = nomad.send_unless_conflict(&doing, request).await? else { return Ok(None) };
         let written: Variable = serde_json::from_slice(&reply)
             .map_err(|error| Error::unavailable(format!("could not {doing}: {error}")))?;
@@ -156,7 +161,7 @@ impl Catalog for VolumeCatalog {
     }
 
     fn restore<'a>(&'a self, like: &'a Record) -> Answer<'a, Option<Stored>> {
-        Box::pin(async { self.read_record(&like.namespace, &self.path(like)).await })
+        Box::pin(async { self.read_record(&self.path(like)).await })
     }
 
     fn store<'a>(&'a self, record: &'a Record, version: Option<&'a str>) -> Answer<'a, Option<String>> {

@@ -12,7 +12,10 @@ use crate::{
     orchestrator::{
         Binding, Step,
         catalog::{Answer, Catalog, Names, Nodes, Purpose, User},
-        nomad::{Listed, Registration, Spec, jobs::JobAllocation, variables::UNREACHED_INDEX},
+        nomad::{
+            Listed, Registration, Spec, jobs::JobAllocation, registration::kept_by_disconnect,
+            variables::UNREACHED_INDEX,
+        },
         usage::ClaimName,
         workloads::{Holding, Movable, Workloads},
     },
@@ -82,9 +85,13 @@ impl VolumeCatalog {
             everywhere.list("list the allocations", &["allocations"], &[("task_states", "false")]).await?;
         allocations.retain(|it| it.is_live() || matches!(it.client_status.as_str(), "lost" | "unknown"));
         allocations.sort_by_key(|it| (it.is_live(), it.create_index));
-        for JobAllocation { namespace, name, node_id, node_name, .. } in allocations {
-            let reports = ready.iter().any(|client| client.id == node_id);
-            nodes.of_workloads.insert(format!("allocation {namespace}/{name}"), (node_name, reports));
+        for JobAllocation { namespace, name, node_id, node_name, client_status, .. } in allocations {
+            let (workload, reports) =
+                (format!("allocation {namespace}/{name}"), ready.iter().any(|it| it.id == node_id));
+            if client_status == "unknown" {
+                nodes.delays.insert(workload.clone(), kept_by_disconnect(&node_name, &node_id));
+            }
+            nodes.of_workloads.insert(workload, (node_name, reports));
         }
         nodes.reporting.extend(ready.iter().map(|client| (client.name.clone(), client.zone())));
         Ok(nodes)

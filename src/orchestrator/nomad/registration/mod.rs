@@ -15,7 +15,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub(super) use self::creation::describe;
+pub(super) use self::{creation::describe, users::kept_by_disconnect};
 use self::{
     record::{Saved, Stage},
     users::Users,
@@ -156,6 +156,10 @@ impl Registration {
             .map_err(|error| Error::internal(format!("{self}: {error}")))?;
         // A client that is lost never releases a claim. Nomad forces none whose allocation has not been told to stop.
         let is_forced = self.purpose == Purpose::Recovery;
+        if let Some(kept) = volume.allocations.iter().find(|it| is_forced && it.client_status == "unknown") {
+            let why = kept_by_disconnect(&kept.node_name, &kept.node_id);
+            return Ok(Step::Waiting(format!("the allocation {} to end, since {why}", quoted(&kept.name))));
+        }
         if !volume.allocations.is_empty() && !is_forced {
             let users = listed(volume.allocations.iter().map(|allocation| quoted(&allocation.name)));
             return Ok(Step::Waiting(format!("the allocation {users} to be stopped")));

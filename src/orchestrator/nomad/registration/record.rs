@@ -100,11 +100,11 @@ impl Nomad {
         Ok(self.in_namespace(namespace).variable(&path(id)).await?.is_some())
     }
 
-    /// If so, returns the name of the volume's driver.
-    pub(crate) async fn driver_of_move(&self, namespace: &str, id: &str) -> Result<Option<String>> {
+    /// If so, returns the name of the volume's driver, and whether the move is a restore.
+    pub(crate) async fn driver_of_move(&self, namespace: &str, id: &str) -> Result<Option<(String, bool)>> {
         Ok(read(&self.in_namespace(namespace), id)
             .await?
-            .map(|saved| text(&saved.registration, "Provider").to_owned()))
+            .map(|saved| (text(&saved.registration, "Provider").to_owned(), saved.is_restore)))
     }
 
     /// The volumes that unfinished moves and restores are replacing, in every namespace whose records the token may read.

@@ -12,10 +12,9 @@ use tokio::{sync::OnceCell, time::Instant};
 
 use super::{Registration, Standing};
 use crate::{
-    model::{Result, quoted},
+    model::{Result, quoted, shell_word},
     orchestrator::{
         Step,
-        catalog::Purpose,
         nomad::{allocation_facts::has_failed_for_a_volume, jobs::JobAllocation},
     },
 };
@@ -29,6 +28,16 @@ pub(super) struct Users {
     evaluated: Mutex<Option<Instant>>,
 }
 
+/// Nomad ignores a request to stop such an allocation. A purge does end it, but affects other jobs, so a person decides.
+pub(in crate::orchestrator::nomad) fn kept_by_disconnect(node_name: &str, node_id: &str) -> String {
+    format!(
+        "its disconnect block keeps it on {} until lost_after; this gives up that client, with the allocations of every \
+         job on it: nomad operator api -X POST {} </dev/null",
+        quoted(node_name),
+        shell_word(&format!("/v1/node/{node_id}/purge"))
+    )
+}
+
 impl Registration {
     pub(super) async fn stop_allocations(&self) -> Result<()> {
         let claimants = match self.standing(None).await? {
@@ -40,9 +49,7 @@ impl Registration {
         let is_in_the_way =
             |id: &str| claimants.as_ref().is_none_or(|all| all.iter().any(|it| it["ID"] == id));
         for allocation in self.allocations().await? {
-            let is_cut_off = self.purpose == Purpose::Recovery && allocation.client_status == "unknown";
-            let may_run = allocation.desired_status == "run" && (allocation.is_live() || is_cut_off);
-            if may_run && is_in_the_way(&allocation.id) {
+            if allocation.desired_status == "run" && allocation.is_live() && is_in_the_way(&allocation.id) {
                 // The job may have been changed since it was first read.
                 let job = self.nomad.job(&allocation.job_id).await?;
                 if !job.is_some_and(|job| job.users_of(&self.id).contains(&allocation.name)) {

@@ -1,0 +1,85 @@
+//! What a restore does about unfinished ones that have some of its claims. Only a recovery takes over from those,
+//! because they may need the zone that is lost.
+
+use super::{Action, Restorer, Target, Task, journal, stages::Run};
+use crate::{
+    model::{
+        Error, Result, Zone, listed,
+        restore::{Record, Stage},
+        sets::Platform,
+    },
+    orchestrator::catalog::Stored,
+};
+
+/// Whether it is a recovery from this zone that has not been given up or undone.
+pub(super) fn goes_on(record: &Record, lost: &Zone) -> bool {
+    record.lost_zone.as_ref() == Some(lost) && !record.goes_back()
+}
+
+impl Restorer<'_> {
+    /// During a swap, Kubernetes may have a volume reserved for a claim, and needs no answer from EC2 to finish.
+    pub(super) fn can_supersede(&self, target: &Target, rival: &Record, lost: &Zone) -> bool {
+        !goes_on(rival, lost)
+            && rival.names().all(|name| target.claims.iter().any(|claim| claim == name))
+            && (rival.stage != Stage::Swapping || self.names.platform() == Platform::Nomad)
+    }
+
+    /// Has a recovery that is to begin close the unfinished restores of its claims.
+    pub(super) fn supersede(&self, task: &mut Task, earlier: &[Stored]) {
+        let Action::Begin(own) = &mut task.action else { return };
+        for Stored { record, .. } in earlier {
+            if record.is_unfinished() && record.has_any(&own.namespace, &task.target.claims) {
+                own.supersedes.push(record.id.clone());
+                task.notes.push(format!(
+                    "its unfinished restore from {} is given up; once the zone is back, this deletes what that made: {} --resume",
+                    record.set,
+                    self.command(record)
+                ));
+            }
+        }
+    }
+
+    /// Resumes a restore that a recovery cannot take over from, and leaves the recovery to the next command.
+    pub(super) fn finish_first(&self, target: &Target, rival: &Stored, lost: &Zone, tasks: &mut Vec<Task>) {
+        let record = &rival.record;
+        if !goes_on(record, lost) && record.stage != Stage::Swapping {
+            return tasks.push(Task::new(target.clone(), self.refusal_beside(record)));
+        }
+        if tasks.iter().filter_map(Task::record).all(|other| other.id != record.id) {
+            let action = if record.goes_back() { Action::Undo } else { Action::Resume }(rival.clone());
+            let mut places = record.claims.iter().filter_map(|claim| claim.exchange(record.is_undoing));
+            let is_stranded = places.any(|(_, to)| to.zone == *lost);
+            tasks.push(Task { is_stranded, ..Task::new(Target::of(record), action) });
+        }
+        let error =
+            Error::precondition("an earlier restore of it must be finished first; then run this again");
+        tasks.push(Task::new(target.clone(), Action::Refuse(error)));
+    }
+}
+
+impl Run<'_> {
+    /// Each restore stores its record before it looks, so of two that share a claim, at least one sees the other.
+    pub async fn rule_out_others(&self, record: &Record) -> Result<()> {
+        let (Restorer { ec2, names, .. }, claims) = (self.restorer, Target::of(record).claims);
+        let all = self.retrying(|| names.restores(Some(&record.namespace))).await?;
+        let is_rival = |Stored { record: other, .. }: &Stored| {
+            other.id != record.id && other.is_unfinished() && other.has_any(&record.namespace, &claims)
+        };
+        let may_close = |Stored { record: other, .. }: &Stored| {
+            record.supersedes.contains(&other.id)
+                && !record.is_undoing
+                && (other.stage != Stage::Swapping || names.platform() == Platform::Nomad)
+        };
+        let (superseded, others): (Vec<_>, Vec<_>) = all.into_iter().filter(is_rival).partition(may_close);
+        if let Some(other) = others.first() {
+            return Err(Error::precondition(format!(
+                "a restore of {} has begun meanwhile",
+                listed(other.record.names())
+            )));
+        }
+        for rival in superseded {
+            journal::close(ec2, *names, rival).await?;
+        }
+        Ok(())
+    }
+}

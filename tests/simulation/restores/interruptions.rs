@@ -1,0 +1,113 @@
+//! A restore is killed, and what comes next is not the same command.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use zonal_csi::sandbox::Outage;
+
+use super::{
+    UNDO,
+    cases::{RESTORE, given_a_set},
+    is_unfinished,
+    operator::{Operator, POD, eventually},
+    world::{HOME, text},
+};
+
+const RECOVER: [&str; 3] = ["recover", "--zone", HOME];
+
+async fn kill_at(operator: &Operator<'_>, stage: &str, line: &[&str]) {
+    let process = operator.cluster.new_process();
+    let reached = async {
+        while operator.records().iter().all(|record| record["stage"] != stage) {
+            sleep(Duration::from_millis(20)).await;
+        }
+        sleep(Duration::from_millis(if stage == "proposed" { 0 } else { 700 })).await;
+    };
+    tokio::select! {
+        ended = operator.command_in(&process, 0, line) => panic!("it never got to {stage}: {ended:?}"),
+        () = reached => process.kill(),
+    }
+}
+
+fn lose_the_zone(Operator { world, .. }: &Operator) {
+    world.region.lose_zone(HOME, Outage::Hangs);
+    world.cut_off(true);
+}
+
+#[test]
+fn a_recovery_needs_no_restore_to_be_finished_in_the_lost_zone() {
+    for stage in ["proposed", "preparing", "stopping", "swapping", "starting"] {
+        given_a_set(1, async |operator @ Operator { world, .. }| {
+            kill_at(operator, stage, &RESTORE).await;
+            lose_the_zone(operator);
+            let mut states = operator.states(&RECOVER).await;
+            if stage == "swapping" {
+                assert!(states.iter().any(|it| it.ends_with("then run this again")), "{states:?}");
+                states = operator.states(&RECOVER).await;
+            }
+            assert!(states.contains(&"restored".to_owned()), "{stage}: {states:?}");
+            let zone = |volume: &String| world.region.volume(volume).unwrap().zone;
+            assert!(
+                world.is_writing(POD) && world.volumes_of(POD).unwrap().iter().all(|it| zone(it) != HOME)
+            );
+            assert!(!operator.records().iter().any(is_unfinished), "{stage}");
+
+            world.region.end_outages();
+            world.cut_off(false);
+            operator.states(&[&UNDO[..3], &["--resume"]].concat()).await;
+            sleep(Duration::from_secs(30)).await;
+            let live = world.region.volumes_where(|volume| volume.is_live());
+            assert!(live.iter().all(|it| world.ever_bound.borrow().contains(&it.id)), "{stage}");
+            assert!(world.is_writing(POD));
+        });
+    }
+}
+
+#[test]
+fn a_pod_is_not_restored_around_an_unfinished_restore_of_one_of_its_claims() {
+    given_a_set(1, async |operator @ Operator { world, .. }| {
+        let before = world.volumes_of(POD);
+        kill_at(operator, "preparing", &UNDO[..2]).await;
+        let states = operator.states(&RESTORE).await;
+        assert_eq!(world.volumes_of(POD), before);
+        let advice = states.iter().find_map(|it| it.split_once("give that up first: zonal-csi ")).unwrap().1;
+        assert_eq!(operator.states(&Vec::from_iter(advice.split(' '))).await, ["undone"]);
+        assert_eq!(operator.states(&RESTORE).await, ["restored"]);
+    });
+}
+
+#[test]
+fn another_command_does_not_resume_what_somebody_has_interrupted_unasked() {
+    given_a_set(1, async |operator @ Operator { cluster, world }| {
+        let before = world.volumes_of(POD);
+        kill_at(operator, "preparing", &[RESTORE[0], RESTORE[1], "--at=1s"]).await;
+        assert!(operator.states(&RESTORE).await[0].starts_with("refused its restore from"));
+        assert!(operator.states(&RECOVER).await[0].starts_with("skipped its node"));
+        assert_eq!(world.volumes_of(POD), before);
+        assert_eq!(operator.states(&UNDO[..4]).await, ["undone"]);
+
+        lose_the_zone(operator);
+        kill_at(operator, "preparing", &RECOVER).await;
+        let unasked = operator.run_in(&cluster.new_process(), 0, &RECOVER).await;
+        assert!(unasked.unwrap_err().to_string().contains("add --yes"));
+        assert_eq!(world.volumes_of(POD), before);
+    });
+}
+
+#[test]
+fn claims_that_no_pod_uses_are_recovered_from_the_last_set_of_them_all() {
+    given_a_set(1, async |operator @ Operator { world, .. }| {
+        world.is_scaled_up.set(false);
+        eventually("the pod to go", || world.api.get("pods", POD).is_none()).await;
+        sleep(Duration::from_mins(65)).await;
+        assert_eq!(
+            world.region.snapshots().len(),
+            3,
+            "the claim with the schedule has a newer set of its own"
+        );
+        lose_the_zone(operator);
+        let recovered = operator.command(&RECOVER).await;
+        assert_eq!(Vec::from_iter(recovered.iter().map(|row| text(&row["state"]))), ["restored"]);
+        assert_eq!(recovered[0]["volumes"].as_array().unwrap().len(), 2);
+    });
+}
