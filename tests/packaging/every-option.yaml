@@ -28,6 +28,8 @@ controller:
   nodeSelector: {pool: system}
   serviceAccount:
     annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::111122223333:role/zonal-csi", note: "{{ for another tool }}"}
+steward:
+  copyRegions: {eu-central-1: alias/backups, eu-north-1: ""}
 sidecars:
   snapshotter: {forceEnable: true, env: [{name: GOMAXPROCS, value: "2"}]}
 node:

@@ -27,8 +27,25 @@ tests:
         values: 30000-60x60
       - series: zonal_csi_steward_volume_growth_limited{claim_namespace="shop", claim="data", volume_id="vol-1", cause="ceiling"}
         values: 1x60
+      # The sets are on time here, and only their copies are overdue.
+      - series: zonal_csi_steward_snapshot_set_age_seconds{claim_namespace="shop", claim="data", region="us-east-1"}
+        values: 0+60x60
+      - series: zonal_csi_steward_snapshot_set_age_seconds{claim_namespace="shop", claim="data", region="us-west-2"}
+        values: 7200+60x60
+      - series: zonal_csi_steward_snapshot_interval_seconds{claim_namespace="shop", claim="data"}
+        values: 3600x60
+      - series: zonal_csi_steward_snapshot_trouble{claim_namespace="shop", claim="data", cause="copy"}
+        values: 1x60
+      - series: zonal_csi_steward_region_snapshots{region="us-east-1", kind="present"}
+        values: 100x60
+      - series: zonal_csi_steward_region_snapshots{region="us-east-1", kind="expected"}
+        values: 80000x60
+      - series: zonal_csi_steward_region_snapshot_quota{region="us-east-1"}
+        values: 100000x60
+      - series: zonal_csi_steward_restore_unfinished{claim_namespace="shop", claim="data"}
+        values: 1x60
     promql_expr_test:
-      - expr: count by (alertname, loop, node_name, claim) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, loop, node_name, claim, region) (ALERTS{alertstate="firing"})
         eval_time: 50m
         exp_samples:
           - {value: 1, labels: '{alertname="ZonalCsiStewardAbsent"}'}
@@ -43,6 +60,10 @@ tests:
           - {value: 1, labels: '{alertname="ZonalCsiVolumeFull", claim="full"}'}
           - {value: 1, labels: '{alertname="ZonalCsiVolumeFilling", claim="logs"}'}
           - {value: 1, labels: '{alertname="ZonalCsiGrowthLimited", claim="data"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiSnapshotsOverdue", claim="data", region="us-west-2"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiSnapshotsFailing", claim="data"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiSnapshotQuotaNear", region="us-east-1"}'}
+          - {value: 1, labels: '{alertname="ZonalCsiRestoreUnfinished", claim="data"}'}
   - interval: 1m
     input_series:
       - series: zonal_csi_steward_volume_full_in_seconds{claim_namespace="shop", claim="data", volume_id="vol-1", grows="true"}
@@ -76,6 +97,27 @@ tests:
         values: 1x5 stale
       - series: zonal_csi_steward_allocations_without_volumes{nomad_namespace="shop", nomad_job="db"}
         values: 0x5 2 2 0x53
+      # A daily schedule, an hourly one that misses a slot, and one whose first set in days is being taken.
+      - series: zonal_csi_steward_snapshot_set_age_seconds{claim_namespace="shop", claim="daily", region="us-east-1"}
+        values: 84000+60x60
+      - series: zonal_csi_steward_snapshot_interval_seconds{claim_namespace="shop", claim="daily"}
+        values: 86400x60
+      - series: zonal_csi_steward_snapshot_set_age_seconds{claim_namespace="shop", claim="data", region="us-east-1"}
+        values: 4000+60x60
+      - series: zonal_csi_steward_snapshot_interval_seconds{claim_namespace="shop", claim="data"}
+        values: 3600x60
+      - series: zonal_csi_steward_snapshot_set_age_seconds{claim_namespace="shop", claim="logs", region="us-east-1"}
+        values: 500000x3 0+60x56
+      - series: zonal_csi_steward_snapshot_interval_seconds{claim_namespace="shop", claim="logs"}
+        values: 3600x60
+      - series: zonal_csi_steward_snapshot_trouble{claim_namespace="shop", claim="data", cause="take"}
+        values: _x10 1x7 stale
+      - series: zonal_csi_steward_region_snapshots{region="us-east-1", kind="expected"}
+        values: 79000x20 90000x5 79000x33
+      - series: zonal_csi_steward_region_snapshot_quota{region="us-east-1"}
+        values: 100000x60
+      - series: zonal_csi_steward_restore_unfinished{claim_namespace="shop", claim="data"}
+        values: _x10 1 1 1 stale
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
         eval_time: 60m

@@ -76,7 +76,16 @@ async fn only_the_leader_reports_its_loops_and_one_that_fails_shows_no_success()
     let series = leader
         .until(|it| {
             loops_that_have_succeeded(it)
-                == ["deleted-nodes", "fence", "grow", "moves", "registrations", "volume-health"]
+                == [
+                    "deleted-nodes",
+                    "fence",
+                    "grow",
+                    "moves",
+                    "registrations",
+                    "restores",
+                    "snapshots",
+                    "volume-health",
+                ]
         })
         .await;
     for line in ["leader 1", "loop_last_success_timestamp_seconds{loop=\"follow\"} 0"] {

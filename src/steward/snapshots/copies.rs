@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Destination, troubles::Trouble, visit::Visit};
+use super::{Destination, Leader, troubles::Trouble, visit::Visit, watch::Workload};
 use crate::{
     ec2::{Ec2, ForeignSnapshot, Refusal},
     model::{Error, Result, SnapshotState, sets::Set},
@@ -16,6 +16,8 @@ use crate::{
 const TOO_MANY_PAUSE: Duration = Duration::from_secs(20);
 /// After this many failures, a set of which a part has been copied no longer goes before a newer one.
 const ATTEMPTS_AT_A_SET: u32 = 3;
+/// The copies that one workload has asked for show in another's listing within this long.
+pub(super) const TO_SHOW: Duration = Duration::from_mins(2);
 
 impl Visit<'_> {
     /// Returns the ids of the sets that are being copied, or `None` if a listing of the `copies` cannot show that yet.
@@ -53,6 +55,10 @@ impl Visit<'_> {
         if let Some(source) = wanted().find(is_begun).or(wanted().next().filter(|_| busy.is_empty())) {
             busy.insert(source.id.clone());
             if self.is_paused(Trouble::Copy) {
+                return Some(busy);
+            }
+            if !self.leader.may_copy(&source.id, &workload) {
+                self.watch.revisit_at(Instant::now() + TO_SHOW / 4);
                 return Some(busy);
             }
             if let Err(error) = self.copy_set(source, copy_of(source), destination).await {
@@ -121,6 +127,17 @@ impl Visit<'_> {
         let home = self.steward.ec2.region();
         let snapshot = ForeignSnapshot { region: home, id: &piece.id, key: destination.key.as_deref() };
         Ok(destination.ec2.check_copy(&snapshot, &set.tags_of_copy(piece, home)).await?)
+    }
+}
+
+impl Leader<'_> {
+    /// While a pod is gone, each of its claims is a workload, and all of them want its last set copied.
+    fn may_copy(&self, set: &str, workload: &Workload) -> bool {
+        let mut copiers = self.copiers.lock();
+        let is_free =
+            copiers.get(set).is_none_or(|(key, last)| *key == workload.key() || last.elapsed() > TO_SHOW);
+        copiers.extend(is_free.then(|| (set.to_owned(), (workload.key(), Instant::now()))));
+        is_free
     }
 }
 

@@ -84,6 +84,8 @@ struct Leader<'a> {
     /// Each destination has its own, so one that hangs holds up no other.
     foreign_listings: BTreeMap<&'a String, Semaphore>,
     batches: Batches,
+    /// The workload that has last worked on the copy of each set, and when.
+    copiers: Mutex<BTreeMap<String, (Key, Instant)>>,
     /// What each claim has been warned of, and when.
     told: Mutex<BTreeMap<(String, String, String), Instant>>,
 }
@@ -106,6 +108,7 @@ impl Snapshots {
                 .map(|it| (it, Semaphore::new(LISTINGS_AT_ONCE)))
                 .collect(),
             batches: Batches::default(),
+            copiers: Mutex::default(),
             told: Mutex::default(),
         };
         let restores = Restores { steward: self };
@@ -131,6 +134,7 @@ impl Leader<'_> {
                 Err(error) => tracing::warn!(%error, "cannot tell which workloads have a schedule"),
             }
             health.end_pass(outcome.is_ok());
+            self.copiers.lock().retain(|_, (_, last)| last.elapsed() <= copies::TO_SHOW);
             self.told.lock().retain(|_, told| told.elapsed() < REPEAT);
             sleep_until(began + self.steward.scan_interval).await;
         }

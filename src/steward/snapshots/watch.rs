@@ -38,9 +38,10 @@ pub(super) struct Watch {
     slot: Option<Timestamp>,
     /// The slot that has its set, or in a dry run its report.
     pub served: Option<Timestamp>,
-    /// A pending snapshot, with its region if that is another, and since when one has been awaited.
+    /// A pending snapshot, with its region if that is another.
     pub pending: Option<(Option<String>, SnapshotId)>,
-    pending_since: Option<Instant>,
+    /// The snapshot that was awaited last, and since when. The longer it takes, the less often it is read.
+    pending_since: Option<(SnapshotId, Instant)>,
     /// When to do something that no snapshot's end will bring about.
     revisit: Option<Instant>,
     pub troubles: Troubles,
@@ -177,8 +178,9 @@ impl Watch {
 
     pub fn plan_next_visit(&mut self, now: Timestamp) {
         let mut pause = self.until_next_slot(now).min(LATEST);
-        self.pending_since = self.pending.as_ref().map(|_| self.pending_since.unwrap_or_else(Instant::now));
-        if let Some(since) = self.pending_since {
+        if let Some((_, id)) = &self.pending {
+            self.pending_since.take_if(|(earlier, _)| earlier != id);
+            let (_, since) = self.pending_since.get_or_insert_with(|| (id.clone(), Instant::now()));
             pause = pause.min((since.elapsed() / 4).clamp(SOONEST, Duration::from_mins(2)));
         }
         self.next_visit = self.revisit.into_iter().fold(Instant::now() + pause, Instant::min);

@@ -183,7 +183,7 @@ another_driver_name_replaces_ours_everywhere() {
 each_alert_fires_on_its_trouble_and_not_on_a_blip() {
   local groups='.[] | select(.kind == "PrometheusRule").spec.groups | map("\(.name) \(.rules | length)") | join(", ")'
   promtool test rules "$REPO"/tests/packaging/{,steward-}alerts.yaml
-  prints 'zonal-csi 4, zonal-csi-steward 12' rendered "$groups" --values "$REPO/tests/packaging/every-option.yaml"
+  prints 'zonal-csi 4, zonal-csi-steward 16' rendered "$groups" --values "$REPO/tests/packaging/every-option.yaml"
   prints 'zonal-csi 4' rendered "$groups" --values "$REPO/tests/packaging/every-option.yaml" --set steward.enabled=false
 }
 

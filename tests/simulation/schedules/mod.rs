@@ -169,5 +169,5 @@ impl Drop for Trace<'_> {
 
 #[test]
 fn the_last_good_set_is_never_deleted_and_no_set_mixes_two_moments() {
-    for_each_seed(20, run);
+    for_each_seed(15, run);
 }

@@ -100,24 +100,38 @@ pub fn slot(claim: &str, every: Millis, time: Millis) -> Millis {
 }
 
 /// Adds a complete set of one claim that was taken earlier, and returns its snapshot.
-pub fn plant(region: &Region, (claim, volume): (&str, &str), taken: Millis, mut manifest: Value) -> String {
-    let id = format!("set-planted-{}", region.snapshots().len());
-    let member = json!({"claim": claim, "volume": volume, "zone": "us-east-1a", "gib": 1, "type": "gp3", "description": {}});
-    let usual = json!({"format": 1, "platform": "kubernetes", "namespace": "shop", "is_scheduled": true, "members": [member]});
+pub fn plant(region: &Region, (claim, volume): (&str, &str), taken: Millis, manifest: Value) -> String {
+    plant_group(region, &[(claim.into(), volume.into())].into(), taken, manifest).remove(0)
+}
+
+/// The same for the volumes of several claims. `manifest` has the origin, and the fields that are unusual.
+pub fn plant_group(
+    region: &Region,
+    members: &BTreeMap<String, String>,
+    taken: Millis,
+    mut manifest: Value,
+) -> Vec<String> {
+    let snapshots = Vec::from_iter(members.values().map(|volume| region.add_snapshot(volume, &[]).unwrap()));
+    let member = |(claim, volume)| json!({"claim": claim, "volume": volume, "zone": "us-east-1a", "gib": 1, "type": "gp3", "description": {}});
+    let described = Vec::from_iter(members.iter().map(member));
+    let usual = json!({"format": 1, "platform": "kubernetes", "namespace": "shop", "is_scheduled": true, "members": described});
     for (field, value) in usual.as_object().unwrap() {
         manifest.as_object_mut().unwrap().entry(field).or_insert(value.clone());
     }
-    let digest = hex::encode(&Sha256::digest(format!("shop/{claim}"))[..16]);
     let mut tags = Tags::from([
         ("ebs.csi.aws.com/cluster".into(), "true".into()),
-        (SET.into(), id),
+        (SET.into(), format!("set-of-{}", snapshots[0])),
         (format!("{SET}-namespace"), "shop".into()),
-        (format!("{SET}-claim-{digest}"), volume.into()),
     ]);
+    for (claim, volume) in members {
+        let digest = hex::encode(&Sha256::digest(format!("shop/{claim}"))[..16]);
+        tags.insert(format!("{SET}-claim-{digest}"), volume.clone());
+    }
     for (part, text) in manifest.to_string().as_bytes().chunks(256).enumerate() {
         tags.insert(format!("{SET}-manifest-{part}"), String::from_utf8_lossy(text).into());
     }
-    let snapshot = region.add_snapshot(volume, &[]).unwrap();
-    region.edit_snapshot(&snapshot, |it| (it.started_at, it.tags) = (taken, tags)).unwrap();
-    snapshot
+    for snapshot in &snapshots {
+        region.edit_snapshot(snapshot, |it| (it.started_at, it.tags) = (taken, tags.clone())).unwrap();
+    }
+    snapshots
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use zonal_csi::sandbox::{Fault, NewVolume, Outage, SnapshotState};
+use zonal_csi::sandbox::{Delay, Fault, NewVolume, Outage, SnapshotState};
 
 use super::{A, COPYING, HOUR, MINUTE, Scene, case, minutes, next_slot, snapshots_take};
 use crate::schedules::sets::{Set, ids, sets, sets_of};
@@ -47,6 +47,22 @@ fn a_set_stays_while_it_is_copied_and_a_slow_copy_is_followed_by_the_newest() {
         assert_eq!(Vec::from_iter(there.iter().map(Set::is_complete)), [true, true, false]);
         assert!(there[1].taken > there[0].taken + 15 * MINUTE);
         assert!(!ids(&sets(region)).contains(&&*there[0].id) && shop.events().is_empty());
+    });
+}
+
+#[test]
+fn copies_that_have_fallen_behind_catch_up() {
+    case(async |scene @ Scene { region, far, shop }| {
+        shop.workload(&["data"], A, "every=1m, last=1, copy-to=us-west-2");
+        snapshots_take(far, 10);
+        let _steward = scene.steward(COPYING);
+        minutes(5).await;
+        for region in [region, far] {
+            region.configure(|model| model.timing.snapshot = Delay::Fixed(Duration::from_secs(2)));
+        }
+        minutes(15).await;
+        next_slot(region, "data", MINUTE, 55_000).await;
+        assert_eq!(ids(&sets(far)).last(), ids(&sets(region)).last());
     });
 }
 
@@ -112,6 +128,21 @@ fn a_copy_whose_outcome_is_unknown_is_made_once() {
         let _steward = scene.steward(COPYING);
         minutes(10).await;
         assert!(sets(far)[0].is_complete() && far.snapshot_copies().len() == 2);
+    });
+}
+
+#[test]
+fn the_set_of_a_pod_that_is_gone_is_copied_once_for_all_its_claims() {
+    case(async |scene @ Scene { region, far, shop }| {
+        let schedule = "every=31d, last=1, copy-to=us-west-2";
+        shop.workload(&["data", "wal"], A, schedule);
+        shop.schedule("wal", schedule);
+        snapshots_take(region, 5);
+        let _steward = scene.steward(COPYING);
+        minutes(2).await;
+        shop.remove("pods", "data");
+        minutes(15).await;
+        assert!(matches!(&sets(far)[..], [only] if only.is_complete() && only.pieces.len() == 2));
     });
 }
 
