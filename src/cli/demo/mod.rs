@@ -59,8 +59,8 @@ async fn run_steps(sandbox: &Sandbox) -> anyhow::Result<()> {
     let copy = relocate::to_the_first_zone(&mut runner, &volume).await?;
     read_on_another_node(&mut runner, &copy, &text, FIRST).await?;
     runner.unmount(&copy, FIRST).await?;
-    runner.detach(&copy, FIRST).await?;
-    recover::from_a_lost_zone(&mut runner, &text).await
+    recover::from_a_lost_zone(&mut runner, &text).await?;
+    Ok(runner.detach(&copy, FIRST).await?)
 }
 
 async fn create_in_the_third_zone(runner: &mut Runner<'_>) -> anyhow::Result<Volume> {

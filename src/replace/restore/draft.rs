@@ -195,9 +195,7 @@ impl Draft<'_> {
     fn done_already(&self) -> Option<&Record> {
         // What is in a lost zone has not been recovered, whichever set it came from.
         let is_wanted = self.request.is_repeat || self.lost_zone.is_some();
-        let record = self
-            .latest()
-            .filter(|it| !is_wanted && !it.goes_back() && it.set == self.source.id)?;
+        let record = self.latest().filter(|it| !is_wanted && !it.goes_back() && it.set == self.source.id)?;
         let is_restored = |(name, held): (&String, &Option<Held>)| {
             let volume = held.as_ref().map(|held| &held.volume);
             let is_it = |it: &Replacement| it.name == *name && it.new.as_ref() == volume;

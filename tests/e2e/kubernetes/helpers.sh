@@ -125,6 +125,10 @@ naming_claims() { echo "--pvc default/data-$1 --pvc default/wal-$1"; }
 revive() { kubectl scale statefulset "${1%-*}" --replicas 1 >/dev/null; }
 is_silent() { prints Unknown query "node/node-$1" '.status.conditions[] | select(.type == "Ready").status'; }
 
+forget_replaced() {
+  query pv '.items[] | select(.status.phase == "Released").metadata.name' | xargs --no-run-if-empty kubectl delete pv >/dev/null
+}
+
 lose_claims() {
   local id ids
   ids=$(volumes_of "$1")

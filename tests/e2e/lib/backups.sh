@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Sets of snapshots, and what PostgreSQL must be like after it has gone back to one. Each suite supplies `schedule
-# WORKLOAD TEXT`, `unschedule WORKLOAD`, `naming_claims WORKLOAD`, `lose_claims WORKLOAD`, `revive WORKLOAD`, `has_drill` and
-# `is_silent N`.
+# WORKLOAD TEXT`, `unschedule WORKLOAD`, `naming_claims WORKLOAD`, `lose_claims WORKLOAD`, `revive WORKLOAD`, `has_drill`,
+# `forget_replaced` and `is_silent N`.
 
 # sets FILTER: applies a jq filter to the region's complete sets, with the newest first.
 sets() { zonal-csi snapshots --output json | jq -r ".sets | map(select(.state == \"complete\")) | $1"; }
@@ -31,7 +31,7 @@ is_as_of() {
   eventually sql "$1" 'select n from commits' || return
   missing=$(comm -23 <(sort <<<"$before") <(sort <<<"$EVENTUAL_OUTPUT") | xargs)
   [[ -z $missing ]] || fail "$1 lacks these commits from before $2: $missing" || return
-  eventually exceeds "$(commit_count "$1")" commit_count "$1" && has_orders "$1" && passes_its_own_checks "$1"
+  eventually exceeds "$(commit_count "$1")" commit_count "$1" && eventually has_orders "$1" && eventually passes_its_own_checks "$1"
 }
 
 # kill_when_it_says PATTERN COMMAND ARGUMENT...
@@ -66,6 +66,7 @@ delete_backups() {
     sandbox_ec2 Action=DetachVolume "VolumeId=$id" 2>/dev/null || true
     eventually sandbox_ec2 Action=DeleteVolume "VolumeId=$id"
   done
+  forget_replaced
 }
 
 # comes_back_from_a_dropped_table WORKLOAD
@@ -158,6 +159,10 @@ comes_back_from_a_lost_zone() {
   for n in $(machines); do machine_is_up "$n" || node_start "$n"; done
   for id in $old; do eventually is_set_aside "$id"; done
   is_as_of "$db" "$time"
-  step "the zone is back, and the steward has tagged the old volumes"
+  for id in $old; do
+    sandbox_ec2 Action=DetachVolume "VolumeId=$id" 2>/dev/null || true
+    eventually succeeds prune "$id" --delete
+  done
+  step "the zone is back, the steward has tagged the old volumes, and prune has deleted them"
   delete_backups
 }

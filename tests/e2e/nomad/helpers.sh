@@ -140,6 +140,8 @@ unschedule() { nomad var purge -namespace zonal-csi "zonal-csi/volumes/default/$
 naming_claims() { echo "--nomad-volume $1-data[0] --nomad-volume $1-wal[0]"; }
 revive() { run_job "$E2E/nomad/postgres.nomad.hcl" -var "name=$1" -var count=1 -var 'volumes=["data", "wal"]'; }
 is_silent() { mentions 'down|disconnected' client_status "$1"; }
+# Nomad keeps nothing of a volume that has lost its id.
+forget_replaced() { :; }
 
 lose_claims() {
   nomad job stop -detach "$1" >/dev/null
