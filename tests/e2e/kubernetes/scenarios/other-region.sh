@@ -9,7 +9,8 @@ made=$EPOCHSECONDS
 schedule db-0 'every=1m, last=2, copy-to=us-west-2, copy-last=3'
 eventually exceeds 1 western_region '.snapshot_copies | map(select(.incremental)) | length'
 AWS_REGION=us-west-2 eventually set_after "$made"
-prints alias/backups western_region '[.snapshots[].kms_key | sub(".*:"; "")] | unique[]'
+# The sandbox derives a key's id from its alias.
+prints "key/$(printf backups | sha256sum | cut -c 1-32)" western_region '[.snapshots[].kms_key | sub(".*:"; "")] | unique[]'
 step "its sets are copied under that region's key, incrementally after the first"
 
 mapfile -t instances < <(for n in $(machines); do machine_instance "$n"; done)
