@@ -80,14 +80,18 @@ impl Ledger {
         let (book, name) = (&self.books[index], region.name());
         let set = set.map(|id| &book.sets[&id]).filter(|set| set.is_scheduled);
         let set = set.unwrap_or_else(|| panic!("{snapshot} was deleted, which no schedule made"));
-        for claim in set.members.keys() {
-            let covered = self.covered[&(set.origin.clone(), claim.clone())];
-            assert!(
-                region.now() < covered + TO_NOTICE,
-                "{} was deleted, and {claim} has no schedule",
-                set.id
-            );
-        }
+        let has_lost_its_schedule = |claim: &&String| {
+            self.covered[&(set.origin.clone(), (*claim).clone())] + TO_NOTICE <= region.now()
+        };
+        let unscheduled = Vec::from_iter(set.members.keys().filter(has_lost_its_schedule));
+        // A copy that has failed holds no data, and is made again for any claim that still has a schedule.
+        let is_mended = unscheduled.len() < set.members.len()
+            && region.snapshot_copies().iter().any(|copy| copy.id == snapshot && !copy.completed);
+        assert!(
+            unscheduled.is_empty() || is_mended,
+            "{} was deleted, and {unscheduled:?} have no schedule",
+            set.id
+        );
         let replaces = |other: &Set| {
             (other.origin == set.origin && other.is_scheduled && other.taken >= set.taken)
                 && (other.is_complete() && other.covers(&set.claims()))
