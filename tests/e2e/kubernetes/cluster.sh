@@ -125,7 +125,7 @@ cluster_start() {
   step "the chart is installed"
 }
 
-# Ends the cluster's machines and its control plane, with all that it knew.
+# Ends the cluster's machines and its control plane, with all that it knew. The rig sees no process but its own.
 cluster_destroy() {
   local n plane='^(etcd|kube-apiserver|kube-controller-manager|kube-scheduler|snapshot-controller) '
   prints '' refused_requests
