@@ -142,8 +142,10 @@ controller:
   nodeSelector: {}
   # The pod's affinity.
   affinity: {}
-  # The pod's tolerations.
-  tolerations: [{key: CriticalAddonsOnly, operator: Exists}]
+  # The pod's tolerations. By default a pod on a silent node is replaced after 10 s, not 300, in case a lost zone has both.
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+    - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
   # By default, the pods prefer different zones and nodes. The chart sets each constraint's `labelSelector`.
   topologySpreadConstraints:
     - {maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: ScheduleAnyway}

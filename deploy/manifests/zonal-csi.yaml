@@ -430,6 +430,10 @@ spec:
       tolerations:
       - key: CriticalAddonsOnly
         operator: Exists
+      - effect: NoExecute
+        key: node.kubernetes.io/unreachable
+        operator: Exists
+        tolerationSeconds: 10
       topologySpreadConstraints:
         - labelSelector:
             matchLabels:

@@ -152,10 +152,13 @@ fn print_sets(page: &mut Page, sets: &[Leftover], region: &str) {
     }
     page.line("");
     page.line("These sets of snapshots are billed, and no schedule of this cluster deletes them. Each command deletes that data for good.");
-    for Leftover { namespace, claims, left_because, sets, newest } in sets {
+    for Leftover { namespace, claims, left_because, sets, newest, is_needed } in sets {
         let claims = listed(claims.iter().map(|claim| format!("{namespace}/{claim}")));
         let line = format!("{claims}: {} up to {}; {left_because}", sets.len(), newest.strftime("%F %R UTC"));
         page.line(&page.paint(Style::new(), &line));
+        if *is_needed {
+            continue;
+        }
         let ids = Vec::from_iter(sets.iter().map(|id| shell_word(id))).join(" ");
         page.line(&page.paint(
             Style::new(),

@@ -1,20 +1,26 @@
 //! Gathers the facts from which `rules` tells why a workload cannot have its volume.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::future::join_all;
 use serde::Serialize;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Finding, rules};
 use crate::{
     ec2::{Ec2, Evidence},
-    model::{Error, InstanceId, InstanceState, Result, Volume, VolumeId, Zone},
+    model::{Error, InstanceId, InstanceState, Kind, Result, Volume, VolumeId, Zone},
     orchestrator::{
         inspection::{ClaimFacts, WorkloadFacts},
         usage::Usage,
     },
 };
+
+/// How long EC2 gets to answer about a volume in a zone whose nodes are all silent.
+const TO_ANSWER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Explanation {
@@ -44,7 +50,24 @@ pub(super) async fn examine_claim(
     waiter: Option<&WorkloadFacts>,
 ) -> Result<(Explanation, Option<Volume>)> {
     let (mut explanation, volume) = match &claim.usage.volume {
-        Some(id) => examine(ec2, id, Some(claim), waiter.and_then(|it| it.zones.as_ref())).await?,
+        Some(id) => {
+            let examined = examine(ec2, id, Some(claim), waiter.and_then(|it| it.zones.as_ref()));
+            match rules::lost_zone::silent_zone(claim) {
+                None => examined.await?,
+                Some(zone) => match timeout(ec2.max_read_lag() + TO_ANSWER, examined).await {
+                    Ok(Err(error)) if error.kind != Kind::Unavailable => return Err(error),
+                    Ok(Ok(examined)) => examined,
+                    _ => {
+                        let (volume, findings) =
+                            (Some(id.clone()), vec![rules::lost_zone::finding(claim, zone)]);
+                        (
+                            Explanation { volume, zone: Some(zone.clone()), findings, ..Default::default() },
+                            None,
+                        )
+                    }
+                },
+            }
+        }
         None => (Explanation { findings: rules::unbound(claim, waiter), ..Default::default() }, None),
     };
     explanation.claim = Some(claim.usage.claim.to_string());

@@ -73,7 +73,11 @@ impl Pruning<'_> {
                 volume_type: source.shape.volume_type.as_str().to_owned(),
                 copy: last.map(|copy| copy.id.clone()),
                 claim: last.and_then(claim_of).map(ToString::to_string),
-                moved_at: copies.first().map(|copy| copy.created),
+                // An undo gives a name back to a volume that is older.
+                moved_at: copies
+                    .first()
+                    .map(|copy| copy.created)
+                    .filter(|made| !MoveState::of(source).is_replaced() || *made > source.created),
                 kept_because: case.reason_to_keep(),
             }
         };
@@ -143,6 +147,8 @@ impl Case<'_> {
             "it was moved too recently"
         } else if self.is_named {
             return None;
+        } else if state.is_replaced() {
+            "a restore replaced it, so it has writes that no other volume has; name it to delete it"
         } else if MoveState::of(first).moved_from != Some(source.id.as_str()) {
             // Only a move is known to have copied every write.
             "what replaced it is not a move's copy; name it to delete it"

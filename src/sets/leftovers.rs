@@ -19,7 +19,12 @@ pub(crate) struct Leftover {
     /// Their ids, with the newest first.
     pub sets: Vec<String>,
     pub newest: Timestamp,
+    /// A schedule or a restore still needs them, so no command is given to delete them.
+    pub is_needed: bool,
 }
+
+const MISTAKE: &str = "their schedule has a mistake, and will look after them once that is corrected";
+const IN_USE: &str = "an unfinished restore is using them";
 
 /// `sets` are those of `region`.
 pub(crate) async fn leftovers(
@@ -28,9 +33,11 @@ pub(crate) async fn leftovers(
     catalog: Option<&dyn Catalog>,
 ) -> Result<Vec<Leftover>> {
     let mut scheduled = Vec::new();
-    let mut origins = BTreeMap::new();
+    let (mut origins, mut restores) = (BTreeMap::new(), Vec::new());
     if let Some(catalog) = catalog.filter(|_| !sets.is_empty()) {
         scheduled = catalog.scheduled().await?;
+        // Somebody who only prunes may lack the right to read these.
+        restores = catalog.restores(None).await.unwrap_or_default();
         for namespace in sets.iter().map(|set| &set.manifest.namespace) {
             if !origins.contains_key(namespace) {
                 // The namespace may be one of another cluster, which the caller's token does not cover.
@@ -41,21 +48,22 @@ pub(crate) async fn leftovers(
     let mut left = BTreeMap::new();
     for set @ Set { manifest, .. } in sets {
         let left_because = match origins.get(&manifest.namespace) {
+            _ if restores.iter().any(|it| it.record.is_unfinished() && it.record.set == set.id) => IN_USE,
             _ if !manifest.is_scheduled => "they were taken by hand",
             None => "no orchestrator was asked whether they still have a schedule",
             Some(own) if own.as_ref() != Some(&manifest.origin) => {
                 "another cluster took them, which may still keep them"
             }
             _ if scheduled.iter().any(|workload| keeps(workload, set, region)) => continue,
-            _ if scheduled.iter().any(|workload| has_a_mistake(workload, set)) => {
-                "their schedule has a mistake, and will look after them once that is corrected"
-            }
+            _ if scheduled.iter().any(|workload| has_a_mistake(workload, set)) => MISTAKE,
             _ => "no schedule covers them any more",
         };
         let (namespace, claims) =
             (manifest.namespace.clone(), Vec::from_iter(set.claims().map(str::to_owned)));
         let key = (namespace.clone(), claims.clone(), left_because);
-        let new = Leftover { namespace, claims, left_because, sets: Vec::new(), newest: set.taken };
+        let is_needed = [MISTAKE, IN_USE].contains(&left_because);
+        let new =
+            Leftover { namespace, claims, left_because, is_needed, sets: Vec::new(), newest: set.taken };
         left.entry(key).or_insert(new).sets.push(set.id.clone());
     }
     Ok(left.into_values().collect())

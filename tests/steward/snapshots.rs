@@ -197,7 +197,8 @@ async fn prune_lists_the_sets_that_no_schedule_keeps_with_commands_that_delete_j
     drop(steward);
     assert_eq!(terminal.json("prune").await.1["sets"], json!([]));
     schedule(&world, "data", Some("every=31d, lats=2"));
-    assert!(terminal.run("prune").await.stdout.contains("has a mistake"));
+    let printed = terminal.run("prune").await.stdout;
+    assert!(printed.contains("has a mistake") && !printed.contains("snapshots delete"), "{printed}");
 
     schedule(&world, "data", None);
     assert_eq!(terminal.run(&format!("{TAKE} --pvc shop/cache")).await.code, 0);

@@ -18,7 +18,8 @@ pub(super) fn time(text: &str) -> Result<Time, &'static str> {
     let civil =
         || TimeZone::UTC.to_timestamp(text.trim_end_matches("UTC").trim().parse::<DateTime>().ok()?).ok();
     let ago = || humantime::parse_duration(text.trim_end_matches("ago").trim()).ok().map(Time::Ago);
-    let at = text.parse().ok().or_else(civil).map(Time::At);
+    let as_date_prints = || Timestamp::strptime("%F %T %z", text).ok();
+    let at = text.parse().ok().or_else(as_date_prints).or_else(civil).map(Time::At);
     at.or_else(ago)
         .ok_or("write it like \"2027-01-02 04:00\" in UTC, 2027-01-02T05:00+01:00, or 90m for that long ago")
 }
@@ -40,9 +41,13 @@ mod tests {
     #[test]
     fn a_time_means_the_same_however_it_is_written() {
         let four: Timestamp = "2027-01-02T04:00:00Z".parse().unwrap();
-        for text in
-            ["2027-01-02 04:00", " 2027-01-02 04:00:00 UTC", "2027-01-02T04:00Z", "2027-01-02T05:00:00+01:00"]
-        {
+        for text in [
+            "2027-01-02 04:00",
+            " 2027-01-02 04:00:00 UTC",
+            "2027-01-02T04:00Z",
+            "2027-01-01 23:00:00 -0500",
+            "2027-01-02T05:00:00+01:00",
+        ] {
             assert!(matches!(time(text), Ok(Time::At(at)) if at == four), "{text}");
         }
         assert!(matches!(time("1h 30m ago"), Ok(Time::Ago(ago)) if ago == Duration::from_mins(90)));

@@ -3,6 +3,7 @@
 use std::{
     path::{self, Path},
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::{Context, bail};
@@ -29,6 +30,9 @@ use crate::{
         restore::{Point, Request, Restorer, Task},
     },
 };
+
+/// How far the caller's clock may be ahead of EC2's.
+const CLOCK_ERROR: Duration = Duration::from_mins(1);
 
 #[derive(Args, Debug)]
 pub(super) struct CommonArgs {
@@ -83,6 +87,12 @@ impl CommonArgs {
             to.push(zone_named(ec2, zone).await?);
         }
         let point = match self.at {
+            Some(Time::At(time)) if time > ec2.now() + CLOCK_ERROR => {
+                bail!(
+                    "--at is in the future; it is now {}, and a time without an offset is in UTC",
+                    ec2.now().strftime("%F %T UTC")
+                )
+            }
             Some(Time::At(time)) => Point::At(time),
             Some(Time::Ago(ago)) => Point::At(ec2.now().checked_sub(ago).context("--at is too long ago")?),
             None => Point::Latest,
@@ -148,7 +158,10 @@ impl CommonArgs {
         let interrupted = termination()?;
         let report = tokio::select! {
             report = work => report?,
-            () = interrupted => bail!("interrupted; if it had begun, workloads may be down until you run the same command again"),
+            () = interrupted => match self.moving.dry_run {
+                true => bail!("interrupted; nothing was changed"),
+                false => bail!("interrupted; if it had begun, workloads may be down until you run the same command again"),
+            },
         };
         let code = self.output.finish(&report, |page| report.print(page), report.leaves_some())?;
         Ok(if report.has_failed() { ExitCode::FAILURE } else { code })

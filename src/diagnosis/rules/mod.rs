@@ -1,6 +1,7 @@
 //! Decides, from the facts about a volume, what is wrong with it. Nothing here does I/O.
 
 mod holders;
+pub mod lost_zone;
 pub mod moves;
 mod size;
 pub mod workload;

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::Target;
-use crate::model::{Error, Result, SnapshotId, listed, sets::Set, shell_word};
+use crate::model::{
+    Error, Result, SnapshotId, listed,
+    sets::{Member, Platform, Set},
+    shell_word, tags,
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Point {
@@ -67,12 +71,40 @@ pub(super) fn choose<'a>(
         (Point::At(_), Some(oldest)) => {
             format!("its oldest set is from {}", oldest.taken.strftime("%F %T UTC"))
         }
-        _ if point.is_named() => "that is not a set of all its claims; see zonal-csi snapshots".to_owned(),
+        _ if point.is_named() => "there is no such set of all its claims; see zonal-csi snapshots".to_owned(),
         _ => format!(
             "no one set has all of {}; restore each by itself, from a different moment",
             listed(&target.claims)
         ),
     }))
+}
+
+/// The sets of a claim that was deleted and made again may be of an empty volume. Returns a note about that.
+pub(super) fn earlier_life(sets: &[Set], chosen: &Set, claims: &[String]) -> Option<String> {
+    // A move and a restore keep the CSI name, which on Kubernetes is new for each claim.
+    let is_another = |then: &Member, now: &Member| {
+        let name = |member: &Member| member.tags.get(tags::VOLUME_NAME).cloned();
+        then.volume != now.volume && (chosen.manifest.platform == Platform::Nomad || name(then) != name(now))
+    };
+    let is_earlier = |set: &&Set| {
+        set.manifest.origin == chosen.manifest.origin
+            && set.taken < chosen.taken
+            && set.is_complete()
+            && set.covers(claims)
+    };
+    let differs = |set: &&Set| {
+        claims
+            .iter()
+            .filter_map(|claim| set.member(claim).zip(chosen.member(claim)))
+            .any(|(then, now)| is_another(then, now))
+    };
+    sets.iter().filter(is_earlier).find(differs).map(|set| {
+        format!(
+            "it had other volumes at {}; if it was deleted and made again since, its old data is in: --snapshot {}",
+            set.taken.strftime("%F %T UTC"),
+            set.id
+        )
+    })
 }
 
 /// Describes the clusters that have taken these sets, as the flags that choose them.

@@ -25,7 +25,7 @@ pub(super) struct Source {
     taken: Timestamp,
     /// In the order of the claims.
     pub members: Vec<(SnapshotId, Member)>,
-    notes: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 /// All that a new restore is made from.

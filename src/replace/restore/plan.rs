@@ -9,7 +9,7 @@ use super::{
     draft::{Draft, Source},
 };
 use crate::{
-    model::{Error, Result, Zone, listed, restore::Record, sets::Set},
+    model::{Error, Kind, Result, Zone, listed, restore::Record, sets::Set},
     orchestrator::catalog::{Held, Stored, User},
     sets,
 };
@@ -78,8 +78,14 @@ impl Restorer<'_> {
                 Point::Snapshot(id) if !sets.iter().any(|set| request.point.admits(set)) => {
                     self.lone_snapshot(id, &original).await
                 }
-                point => choice::choose(&sets, &original, origin.as_deref(), point)
-                    .and_then(|set| self.source(set, &original.claims, point)),
+                point => choice::choose(&sets, &original, origin.as_deref(), point).and_then(|set| {
+                    let mut source = self.source(set, &original.claims, point)?;
+                    let is_latest = matches!(point, Point::Latest);
+                    source
+                        .notes
+                        .extend(choice::earlier_life(&sets, set, &original.claims).filter(|_| is_latest));
+                    Ok(source)
+                }),
             };
             let target = Target { claims: names, ..original };
             tasks.push(self.new_task(target, source, request, &records, tasks.len()).await);
@@ -132,14 +138,19 @@ impl Restorer<'_> {
         };
         let new: Vec<_> = chosen.into_iter().map(plan).collect();
         tasks.extend(stream::iter(new).buffered(CHECKS_AT_ONCE).collect::<Vec<_>>().await);
-        if request.origin.is_none() && sets.iter().any(|set| Some(&set.manifest.origin) != own.as_ref()) {
-            for task in &mut tasks {
-                if matches!(&task.action, Action::Begin(record) if record.claims.iter().any(|it| it.old.is_some()))
-                {
-                    let text =
-                        format!("it exists, and its set is another cluster's; to replace it, pass {choices}");
-                    *task = Task::new(task.target.clone(), Action::Refuse(Error::precondition(text)));
-                }
+        let is_foreign =
+            request.origin.is_none() && sets.iter().any(|set| Some(&set.manifest.origin) != own.as_ref());
+        let replaces = |task: &&mut Task| matches!(&task.action, Action::Begin(record) if record.claims.iter().any(|it| it.old.is_some()));
+        for task in tasks.iter_mut().filter(replaces) {
+            if is_foreign {
+                let text =
+                    format!("it exists, and its set is another cluster's; to replace it, pass {choices}");
+                *task = Task::new(task.target.clone(), Action::Refuse(Error::precondition(text)));
+            } else {
+                task.notes.push(
+                    "it exists, so any workload that uses it is stopped, and goes back to that time"
+                        .to_owned(),
+                );
             }
         }
         Ok(tasks)
@@ -173,7 +184,7 @@ impl Restorer<'_> {
                     Action::Resume(stored.clone())
                 }
                 false => refuse(format!(
-                    "its restore from {} is unfinished; give --undo or --resume to: {command}",
+                    "its restore from {} is unfinished; finish it with: {command} --resume; or give it up with: {command} --undo",
                     record.set
                 )),
             };
@@ -216,7 +227,13 @@ impl Restorer<'_> {
         turn: usize,
     ) -> Task {
         let draft = async {
-            let (source, holders) = (source?, self.holders(&target).await?);
+            let holders = self.holders(&target).await?;
+            let source = source.map_err(|error| match error.kind {
+                Kind::NotFound if request.as_name.is_none() && holders.iter().all(Option::is_none) => Error::not_found(
+                    format!("{error}, and the cluster has no such claim; for the names that have sets, run: zonal-csi snapshots"),
+                ),
+                _ => error,
+            })?;
             let (zone, note) = self.zone_for(&source, &holders, request, turn).await?;
             Ok((
                 Draft { target: target.clone(), source, holders, zone, lost_zone: None, request, earlier },

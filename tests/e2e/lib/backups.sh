@@ -130,7 +130,7 @@ lose_zone_a() {
 
 # comes_back_from_a_lost_zone WORKLOAD: a writer without snapshots must be running in zone a too.
 comes_back_from_a_lost_zone() {
-  local db=$1 name time old began status=0 id n
+  local db=$1 name claims time old began status=0 id n
   make_orders "$db"
   read -ra name <<<"$(naming "$db")"
   succeeds snapshots take "${name[@]}"
@@ -142,6 +142,9 @@ comes_back_from_a_lost_zone() {
   step "while the zone's nodes report, recover leaves it alone and points to evacuate"
 
   lose_zone_a
+  read -ra claims <<<"$(naming_claims "$db")"
+  finds zone-lost "${claims[@]:0:2}"
+  mentions 'is to be restored in' sh -c "$(printed_fix zone-lost recover) || true"
   is_refused 'nothing was changed; .* add --yes' recover --zone us-east-1a
   mentions 'loses up to [0-9]+[sm] of writes' said
   mentions 'cannot be restored: it has no snapshot' said

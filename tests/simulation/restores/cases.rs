@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::sleep;
 use zonal_csi::{
     model::tags,
-    sandbox::{Fault, Model, Outage},
+    sandbox::{Fault, Model, Outage, Volume},
 };
 
 use super::{
@@ -136,6 +136,10 @@ fn a_time_chooses_the_last_set_before_it() {
         };
         let too_early = operator.states(&[RESTORE[0], RESTORE[1], &at(first.started_at - 1000)]).await;
         assert!(too_early[0].contains("its oldest set is from"), "{too_early:?}");
+        let (process, tomorrow) = (operator.cluster.new_process(), at(world.region.now() + 86_400_000));
+        let refusal =
+            operator.command_in(&process, 0, &[RESTORE[0], RESTORE[1], &tomorrow]).await.unwrap_err();
+        assert!(refusal.to_string().contains("in the future"), "{refusal}");
         let restored = operator.command(&[RESTORE[0], RESTORE[1], &at(first.started_at)]).await;
         assert_eq!(text(&restored[0]["set"]), first.tags["zonal.ebs.csi/set"]);
         let content = world.region.content(&world.volumes_of(POD).unwrap()[0]).unwrap();
@@ -157,6 +161,24 @@ fn another_clusters_sets_are_used_only_if_they_are_asked_for() {
         let all = operator.states(&["restore", "--namespace=shop", "--all"]).await;
         assert!(all[0].starts_with("refused") && all[0].contains(&theirs.replace('=', " ")), "{all:?}");
         assert_eq!(operator.states(&[RESTORE[0], RESTORE[1], &theirs]).await, ["restored"]);
+    });
+}
+
+#[test]
+fn the_plan_for_a_claim_that_was_made_again_names_the_last_set_from_before() {
+    given_a_set(1, async |operator @ Operator { world, .. }| {
+        let before = world.region.snapshots().remove(0).tags["zonal.ebs.csi/set"].clone();
+        let plan = async || operator.command(&[RESTORE[0], RESTORE[1], "--dry-run"]).await.remove(0);
+        assert_eq!(operator.states(&RESTORE).await, ["restored"]);
+        sleep(Duration::from_hours(1)).await;
+        assert_eq!(plan().await["notes"], json!([]), "a restore does not make a claim anew");
+        let data = world.volumes_of(POD).unwrap().remove(0);
+        let rename = |volume: &mut Volume| drop(volume.tags.insert(tags::VOLUME_NAME.into(), "anew".into()));
+        world.region.edit_volume(&data, rename).unwrap();
+        sleep(Duration::from_hours(1)).await;
+        assert!(text(&plan().await["notes"][0]).ends_with(&format!("--snapshot {before}")));
+        let mistyped = operator.states(&["restore", "--pvc=shop/data"]).await;
+        assert!(mistyped[0].contains("the cluster has no such claim"), "{mistyped:?}");
     });
 }
 
