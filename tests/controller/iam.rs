@@ -63,8 +63,13 @@ fn our_policy_names_exactly_the_calls_that_the_code_makes() {
         .map(|action| action.as_str().unwrap().to_lowercase())
         .collect();
     let mut called = BTreeSet::new();
-    for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ec2")).unwrap() {
-        let text = fs::read_to_string(file.unwrap().path()).unwrap();
+    let mut paths = vec![std::path::PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ec2"))];
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+            continue;
+        }
+        let text = fs::read_to_string(path).unwrap();
         let code: String = text
             .lines()
             .filter(|line| !line.trim().starts_with("//"))
