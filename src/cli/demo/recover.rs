@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn from_a_lost_zone(runner: &mut Runner<'_>, text: &str) -> anyhow::Result<()> {
     let (region, ec2) = (&runner.sandbox.region, connect(&runner.sandbox.region));
-    runner.step(&format!("Use a new volume on node {WRITER}, and take a snapshot while it is mounted"));
+    runner.step(&format!("Use a new volume on node {WRITER}, and take a snapshot while it is in use"));
     let old = runner.create(CLAIM, VOLUME_ZONE).await?;
     let place = Place { volume: old.volume_id.parse()?, zone: VOLUME_ZONE.parse()?, gib: 1 };
     let orchestrator = Orchestrator::new(place, CONTROLLER_ZONE.parse()?);

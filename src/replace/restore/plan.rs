@@ -190,7 +190,11 @@ impl Restorer<'_> {
             };
             Task::new(Target::of(record), action)
         };
-        records.iter().filter(|it| is_open(&it.record) && is_wanted(&it.record)).map(task).collect()
+        let is_superseded = |record: &Record| {
+            records.iter().any(|it| it.record.is_unfinished() && it.record.supersedes.contains(&record.id))
+        };
+        let is_due = |record: &Record| is_open(record) && is_wanted(record) && !is_superseded(record);
+        records.iter().filter(|it| is_due(&it.record)).map(task).collect()
     }
 
     /// Returns the command that names a record's claims.

@@ -106,7 +106,9 @@ impl Run<'_> {
             let record = self.journal.record();
             let turns = undoes && !record.goes_back();
             let next = match record.stage {
-                Stage::Proposed if turns => Ok(Stage::Discarded),
+                Stage::Proposed if turns && record.supersedes.is_empty() => Ok(Stage::Discarded),
+                // It may have closed another restore already, whose holds nothing else would release.
+                Stage::Proposed if turns => self.rule_out_others(&record).await.map(|()| Stage::Discarding),
                 Stage::Preparing | Stage::Stopping if turns => Ok(Stage::Discarding),
                 Stage::Starting | Stage::Done if turns => {
                     self.bindings.clear();

@@ -20,7 +20,7 @@ use crate::{
 /// A command that is running writes its record every few seconds.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);
 /// After a refusal, such as IAM's, the tags are not tried again for this long.
-const AFTER_A_REFUSAL: Duration = Duration::from_hours(1);
+const AFTER_A_REFUSAL: Duration = Duration::from_mins(5);
 const TAGGED_AT_ONCE: usize = 32;
 
 pub(super) struct Restores<'a> {

@@ -82,8 +82,17 @@ const UNDO: [&str; 5] = ["restore", "--pvc=shop/data-db-0", "--pvc=shop/wal-db-0
 
 async fn resume(operator: &Operator<'_>, if_any: impl Fn(&Value) -> bool) {
     if operator.records().iter().any(if_any) {
+        let is_a_recovery =
+            operator.records().iter().any(|it| it["lost_zone"].is_string() && is_unfinished(it));
         let states = operator.states(&[&UNDO[..3], &["--resume"]].concat()).await;
-        assert!(states.iter().all(|it| ["restored", "undone"].contains(&&**it)), "promise 5: {states:?}");
+        // While its zone is lost, the undoing of a recovery can only be given up, which leaves that recovery finished.
+        let is_given_up = |state: &str| {
+            is_a_recovery
+                && state.contains("its volumes are as they were")
+                && state.contains("once us-east-1a is back")
+        };
+        let has_ended = |state: &String| ["restored", "undone"].contains(&&**state) || is_given_up(state);
+        assert!(states.iter().all(has_ended), "promise 5: {states:?}");
     }
 }
 
