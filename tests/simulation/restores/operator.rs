@@ -86,7 +86,8 @@ impl Operator<'_> {
             let process = self.cluster.new_process();
             tokio::select! {
                 biased;
-                ended = self.run_in(&process, 0, &["steward"]) => panic!("{ended:?}"),
+                // A late write may kill its sender, which Kubernetes then starts again.
+                ended = process.run(self.run_in(&process, 0, &["steward"])) => assert!(ended.is_none(), "{ended:?}"),
                 () = sleep(Duration::from_secs(self.cluster.pick(&[50, 100, 3600]))) => process.kill(),
             }
         }
