@@ -23,7 +23,8 @@ impl Keep {
     /// Says how a region's sets of a workload differ from what the rules keep, with a newest one from after `since`.
     pub fn check(self, book: &Book, origin: &str, claims: &[String], since: Millis) -> Result<(), String> {
         let mut all = Vec::from_iter(book.sets.values().filter(|it| it.origin == origin && it.is_scheduled));
-        all.sort_by_key(|set| std::cmp::Reverse(set.taken));
+        // Two stewards can take sets in the same millisecond. The one with the higher id then counts as the newer.
+        all.sort_by_key(|set| std::cmp::Reverse((set.taken, &set.id)));
         let all = || all.iter().copied();
         let good = all().filter(|set| set.covers(claims) && book.once_complete.contains(&set.id));
         if good.clone().next().is_none_or(|newest| newest.taken < since) {
