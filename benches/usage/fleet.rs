@@ -27,13 +27,14 @@ pub struct Fleet {
     /// The port of each node's plugin.
     pub ports: Vec<u16>,
     began: i64,
+    pub schedule: Option<&'static str>,
     /// The claims whose requests were raised.
     pub raised: Mutex<BTreeSet<usize>>,
     pub written_bytes: AtomicUsize,
 }
 
 impl Fleet {
-    pub async fn start(volumes: usize, region: &Region) -> Result<Arc<Self>> {
+    pub async fn start(volumes: usize, has_schedule: bool, region: &Region) -> Result<Arc<Self>> {
         let new = NewVolume {
             size_gib: SIZE_GIB,
             ..NewVolume::in_zone("us-east-1a").tag("ebs.csi.aws.com/cluster", "true")
@@ -46,7 +47,9 @@ impl Fleet {
             listeners.push(listener);
         }
         let began = Timestamp::now().as_second();
-        let fleet = Arc::new(Self { ids, ports, began, raised: Mutex::default(), written_bytes: 0.into() });
+        let schedule = has_schedule.then_some("every=1h, hourly=24, daily=7");
+        let fleet =
+            Arc::new(Self { ids, ports, began, schedule, raised: Mutex::default(), written_bytes: 0.into() });
         for (node, listener) in listeners.into_iter().enumerate() {
             let fleet = fleet.clone();
             let routes = Router::new().route("/usage", get(async move || Json(fleet.report(node))));

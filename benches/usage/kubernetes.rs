@@ -29,6 +29,13 @@ pub fn router(fleet: &Arc<Fleet>) -> Router {
             let (["namespaces", _, rest @ ..] | rest) = &path[..];
             match (method.as_str(), rest) {
                 ("GET", [plural]) => return (StatusCode::OK, list(&fleet, plural, &query)),
+                ("GET", ["persistentvolumeclaims" | "persistentvolumes", name]) => {
+                    let number = name.rsplit('-').next().and_then(|text| text.parse().ok()).unwrap_or(0);
+                    let read = if name.starts_with("pvc-") { volume } else { claim };
+                    return (StatusCode::OK, read(&fleet, number).to_string());
+                }
+                // The path is that of a namespace.
+                ("GET", []) => return (StatusCode::OK, json!({ "metadata": { "uid": "blue" } }).to_string()),
                 ("GET", _) => {
                     return (
                         StatusCode::NOT_FOUND,
@@ -63,14 +70,7 @@ fn list(fleet: &Fleet, plural: &str, query: &Parameters) -> String {
             })
         }),
         _ if !label.is_empty() => page(0, query, |_| Value::Null),
-        "persistentvolumes" => page(volumes, query, |number| {
-            let claim = json!({ "namespace": "shop", "name": format!("data-{number}"), "uid": uid(number) });
-            json!({
-                "metadata": { "name": format!("pvc-{}", uid(number)) },
-                "spec": { "csi": { "driver": DRIVER, "volumeHandle": fleet.ids[number] }, "claimRef": claim },
-                "status": { "phase": "Bound" },
-            })
-        }),
+        "persistentvolumes" => page(volumes, query, |number| volume(fleet, number)),
         "volumeattachments" => page(volumes, query, |number| {
             let (node, volume) =
                 (format!("node-{}", number / VOLUMES_PER_NODE), format!("pvc-{}", uid(number)));
@@ -83,21 +83,35 @@ fn list(fleet: &Fleet, plural: &str, query: &Parameters) -> String {
         "nodes" => {
             page(fleet.ports.len(), query, |node| json!({ "metadata": { "name": format!("node-{node}") } }))
         }
-        "persistentvolumeclaims" => page(volumes, query, |number| {
-            let requests =
-                json!({ "storage": if fleet.raised.lock().contains(&number) { "120Gi" } else { "100Gi" } });
-            json!({
-                "metadata": { "namespace": "shop", "name": format!("data-{number}"), "uid": uid(number), "resourceVersion": "1" },
-                "spec": { "volumeName": format!("pvc-{}", uid(number)), "storageClassName": "grows", "resources": { "requests": requests } },
-                "status": { "capacity": { "storage": "100Gi" } },
-            })
-        }),
+        "persistentvolumeclaims" => page(volumes, query, |number| claim(fleet, number)),
         "storageclasses" => page(1, query, |_| {
-            let metadata = json!({ "name": "grows", "annotations": { "zonal.ebs.csi/grow-up-to": "2Ti" } });
+            let schedule = fleet.schedule.unwrap_or("off");
+            let annotations =
+                json!({ "zonal.ebs.csi/grow-up-to": "2Ti", "zonal.ebs.csi/snapshots": schedule });
+            let metadata = json!({ "name": "grows", "annotations": annotations });
             json!({ "metadata": metadata, "provisioner": DRIVER, "allowVolumeExpansion": true })
         }),
         _ => page(0, query, |_| Value::Null),
     }
+}
+
+fn volume(fleet: &Fleet, number: usize) -> Value {
+    let claim = json!({ "namespace": "shop", "name": format!("data-{number}"), "uid": uid(number) });
+    json!({
+        "metadata": { "name": format!("pvc-{}", uid(number)) },
+        "spec": { "csi": { "driver": DRIVER, "volumeHandle": fleet.ids[number] }, "claimRef": claim },
+        "status": { "phase": "Bound" },
+    })
+}
+
+fn claim(fleet: &Fleet, number: usize) -> Value {
+    let requests =
+        json!({ "storage": if fleet.raised.lock().contains(&number) { "120Gi" } else { "100Gi" } });
+    json!({
+        "metadata": { "namespace": "shop", "name": format!("data-{number}"), "uid": uid(number), "resourceVersion": "1" },
+        "spec": { "volumeName": format!("pvc-{}", uid(number)), "storageClassName": "grows", "resources": { "requests": requests } },
+        "status": { "capacity": { "storage": "100Gi" } },
+    })
 }
 
 fn uid(number: usize) -> String {

@@ -33,6 +33,9 @@ struct Args {
     /// How many volumes have opted in. Each node has 20
     #[arg(long, default_value_t = 10_000)]
     volumes: usize,
+    /// Each volume also has an hourly schedule
+    #[arg(long)]
+    schedule: bool,
     #[arg(long, hide = true, overrides_with = "bench")]
     bench: bool,
 }
@@ -53,8 +56,11 @@ async fn main() -> Result<()> {
 
 async fn measure(args: &Args, orchestrator: &str) -> Result<String> {
     let region = Region::new(Model::aws(), 1);
-    let (ec2, fleet, directory) =
-        (Server::start(&region).await?, Fleet::start(args.volumes, &region).await?, tempfile::tempdir()?);
+    let (ec2, fleet, directory) = (
+        Server::start(&region).await?,
+        Fleet::start(args.volumes, args.schedule, &region).await?,
+        tempfile::tempdir()?,
+    );
     let api = if orchestrator == "nomad" { nomad::router(&fleet) } else { kubernetes::router(&fleet) };
     let metrics = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let mut command = process::steward(&args.binary, api, &ec2, directory.path()).await?;
@@ -77,6 +83,12 @@ async fn measure(args: &Args, orchestrator: &str) -> Result<String> {
         process::last_logged(directory.path())
     );
     let calls = region.calls();
+    let (schedules, sets) = (series("snapshot_interval_seconds"), calls.count("CreateSnapshot"));
+    ensure!(
+        !args.schedule || (schedules == args.volumes && sets > 0),
+        "{schedules} schedules and {sets} sets; the log ends: {}",
+        process::last_logged(directory.path())
+    );
     let steps = fleet.raised.lock().len() as u64 + calls.count("ModifyVolume");
     ensure!(
         steps == fleet.needing_a_step() as u64,
@@ -88,7 +100,7 @@ async fn measure(args: &Args, orchestrator: &str) -> Result<String> {
     let describes = calls.count("Describe*") as f64;
     ensure!(describes < DESCRIBE_RATE * began.elapsed().as_secs_f64(), "it made {describes} Describe calls");
     Ok(format!(
-        "{steps} steps; for each scan {:.0} Describe calls ({} throttled), {:.1} s of processor time and {:.1} MiB of \
+        "{steps} steps and {sets} sets; for each scan {:.0} Describe calls ({} throttled), {:.1} s of processor time and {:.1} MiB of \
          records written; {:.0} MiB at the peak",
         describes / scans,
         calls.throttled(),

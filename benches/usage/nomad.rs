@@ -57,10 +57,16 @@ fn read(fleet: &Fleet, path: &str, prefix: &str) -> Value {
         }
         (_, Some(number)) if path.starts_with("volume/csi/") => {
             let mut volume = volume(fleet, number);
-            volume["Allocations"] = json!([{ "NodeID": id(number / VOLUMES_PER_NODE) }]);
+            let (name, node) = (format!("db.main[{number}]"), id(number / VOLUMES_PER_NODE));
+            volume["Allocations"] = json!([{ "ID": id(number), "Name": name, "NodeID": node }]);
             volume
         }
-        _ if path.ends_with(SETTINGS) => json!({ "Path": SETTINGS, "Items": { "grow_up_to": "2TiB" } }),
+        ("var/zonal-csi/origin", _) => json!({ "Items": { "id": "blue" } }),
+        _ if path.ends_with(SETTINGS) => {
+            let mut items = json!({ "grow_up_to": "2TiB" });
+            fleet.schedule.into_iter().for_each(|schedule| items["snapshots"] = json!(schedule));
+            json!({ "Path": SETTINGS, "Items": items })
+        }
         _ if path.starts_with("var/") => Value::Null,
         _ => json!([]),
     }
