@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     ec2::{Ec2, timing::DEFAULT_MAX_WRITE_DELAY},
-    model::{Error, Result, sets, size},
+    model::{Error, Result, dashed, sets, size},
     orchestrator::{
         catalog::Catalog,
         kubernetes::{
@@ -158,7 +158,7 @@ async fn run_on_kubernetes(args: &StewardArgs, terminated: impl Future<Output = 
         most_at_once: args.max_moves,
     };
     let fence = Fence { cluster: Fencing::new(client.clone(), events, driver.clone()), ec2 };
-    let lease = format!("{}-steward", args.lock_prefix());
+    let lease = format!("{}-steward", dashed(&args.driver_name));
     let identity = identity();
     tracing::info!(identity, "standing for election");
     let election = Election::new(client, args.leader_election_namespace.as_deref(), lease, identity);
@@ -190,7 +190,7 @@ async fn run_on_nomad(args: &StewardArgs, terminated: impl Future<Output = ()>) 
         driver: args.driver_name.clone(),
     };
     let fence = NomadFence { servers, ec2, heartbeat_timeout: args.nomad_heartbeat_timeout };
-    let lock = VariableLock::new(nomad, format!("zonal-csi/steward/{}", args.lock_prefix()));
+    let lock = VariableLock::new(nomad, format!("zonal-csi/steward/{}", dashed(&args.driver_name)));
     lead_until(terminated, lock, || {
         steward::run_on_nomad(
             fence.clone(),
@@ -267,10 +267,6 @@ impl StewardArgs {
             most_kept: self.max_kept_sets,
             quota: self.snapshot_quota,
         })
-    }
-
-    fn lock_prefix(&self) -> String {
-        self.driver_name.to_ascii_lowercase().replace('.', "-")
     }
 }
 

@@ -143,7 +143,8 @@ impl Controller {
     /// Finds the one instance that holds all of `volumes`, and lists its other volumes for EC2 to leave out.
     async fn select(&self, volumes: &BTreeSet<VolumeId>) -> Result<Selection> {
         let found = futures::future::try_join_all(volumes.iter().map(|id| self.existing_volume(id))).await?;
-        Selection::of(self.existing_instance(Selection::holder(&found)?).await?, &found)
+        let holder = Selection::holder(&found, "run them on one node, or snapshot them one by one")?;
+        Selection::of(self.existing_instance(holder).await?, &found)
     }
 
     async fn existing_group(&self, request: Existing, deadline: Instant) -> Result<Vec<Snapshot>> {

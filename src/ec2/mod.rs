@@ -224,4 +224,9 @@ impl Ec2 {
     pub fn random(&self) -> f64 {
         self.shared.random.lock().f64()
     }
+
+    /// Returns eight hexadecimal digits, drawn from the seed.
+    pub(crate) fn random_digits(&self) -> String {
+        format!("{:08x}", (self.random() * f64::from(u32::MAX)) as u32)
+    }
 }

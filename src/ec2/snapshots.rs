@@ -34,8 +34,8 @@ pub(crate) struct ForeignSnapshot<'a> {
 }
 
 impl Selection {
-    /// Finds the one instance that all of `volumes` are attached to.
-    pub(crate) fn holder(volumes: &[Volume]) -> Result<&InstanceId, Error> {
+    /// Finds the one instance that all of `volumes` are attached to. An error ends with the `advice`.
+    pub(crate) fn holder<'a>(volumes: &'a [Volume], advice: &str) -> Result<&'a InstanceId, Error> {
         let holds = |volume: &Volume, id| {
             volume.attachment_to(id).is_some_and(|held| held.state == AttachmentState::Attached)
         };
@@ -47,7 +47,7 @@ impl Selection {
             };
             Error::precondition(format!(
                 "EC2 takes a consistent set only from volumes attached to one instance, and these are not ({}); \
-                 run them on one node, or snapshot them one by one",
+                 {advice}",
                 listed(volumes.iter().map(place))
             ))
         })

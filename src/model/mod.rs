@@ -3,6 +3,7 @@
 mod access;
 pub mod capacity;
 mod context;
+mod driver_name;
 mod error;
 #[cfg(test)]
 pub(crate) mod examples;
@@ -27,6 +28,7 @@ mod volume_type;
 pub use access::{Access, AccessMode, Capability, FsType};
 pub use capacity::{CapacityRange, GIB};
 pub use context::{FormatOptions, Map, NOISE_TAG, Noise, PublishContext, VolumeContext};
+pub(crate) use driver_name::{DEFAULT_DRIVER_NAME, dashed, driver_flag};
 pub use error::{Error, Kind, Result, listed, quoted};
 pub use ids::{InstanceId, SnapshotId, VolumeId, Zone, ZoneId};
 pub(crate) use move_state::MoveState;
@@ -41,6 +43,5 @@ pub use volume_type::{Iops, VolumeType};
 /// The id of the volume that the steward registers with Nomad for a moment, to make it release lost claims.
 pub(crate) const NUDGE_VOLUME: &str = "zonal-csi-nudge";
 
-pub(crate) const DEFAULT_DRIVER_NAME: &str = "zonal.ebs.csi";
 /// The name of aws-ebs-csi-driver, under which this driver takes over its volumes.
 pub(crate) const INCUMBENT_DRIVER_NAME: &str = "ebs.csi.aws.com";

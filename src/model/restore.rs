@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    DEFAULT_DRIVER_NAME, Error, Result, SnapshotId, VolumeId, Zone,
+    Error, Result, SnapshotId, VolumeId, Zone, driver_flag,
     sets::{Member, Platform, digest},
     shell_word,
 };
@@ -110,6 +110,11 @@ impl Record {
         !matches!(self.stage, Stage::Done | Stage::Discarded)
     }
 
+    /// Whether it is unfinished, and has any of these claims.
+    pub fn occupies(&self, namespace: &str, claims: &[String]) -> bool {
+        self.is_unfinished() && self.has_any(namespace, claims)
+    }
+
     /// Whether the workload may still be running on what it had, so that going on loses writes.
     pub fn is_before_swap(&self) -> bool {
         matches!(self.stage, Stage::Proposed | Stage::Preparing | Stage::Stopping)
@@ -150,8 +155,7 @@ pub(crate) fn command<'a>(
     command.extend(
         claims.into_iter().map(|name| format!(" {flag} {}", shell_word(&format!("{namespace}/{name}")))),
     );
-    command.extend((driver != DEFAULT_DRIVER_NAME).then(|| format!(" --driver-name {}", shell_word(driver))));
-    command
+    command + &driver_flag(driver)
 }
 
 impl Replacement {

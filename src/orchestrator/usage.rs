@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::model::{DEFAULT_DRIVER_NAME, InstanceId, VolumeId, Zone, restore, sets::Platform, shell_word};
+use crate::model::{InstanceId, VolumeId, Zone, driver_flag, restore, sets::Platform, shell_word};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClaimName {
@@ -32,10 +32,7 @@ impl ClaimName {
                 Self::Nomad { id, .. } => format!(" --nomad-volume {}", shell_word(id)),
             };
         }
-        match driver.filter(|driver| *driver != DEFAULT_DRIVER_NAME) {
-            Some(driver) => format!("{command} --driver-name {}", shell_word(driver)),
-            None => command,
-        }
+        command + &driver.map(driver_flag).unwrap_or_default()
     }
 
     /// Returns the command that finishes an unfinished restore of this claim.

@@ -109,7 +109,7 @@ impl<'a> MoveLock<'a> {
             .max()
             .unwrap_or(0);
         let now = ec2.now().as_millisecond().max(latest.saturating_add(1));
-        self.key = format!("{}{now:015}-{:08x}", tags::MOVER, (ec2.random() * f64::from(u32::MAX)) as u32);
+        self.key = format!("{}{now:015}-{}", tags::MOVER, ec2.random_digits());
 
         let own = record::tag(&self.key, ec2.now().strftime("%FT%TZ"));
         retry_while_unavailable(ec2, || async { Ok(ec2.create_tags(id.as_str(), &own).await?) }).await?;

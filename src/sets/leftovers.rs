@@ -1,12 +1,12 @@
 //! Finds the sets that no schedule will ever delete.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    model::{Result, sets::Set},
+    model::{Kind, Result, sets::Set},
     orchestrator::catalog::{Catalog, Scheduled},
 };
 
@@ -19,12 +19,36 @@ pub(crate) struct Leftover {
     /// Their ids, with the newest first.
     pub sets: Vec<String>,
     pub newest: Timestamp,
-    /// A schedule or a restore still needs them, so no command is given to delete them.
+    /// A schedule or a restore may still need them, so no command is given to delete them.
     pub is_needed: bool,
 }
 
-const MISTAKE: &str = "their schedule has a mistake, and will look after them once that is corrected";
-const IN_USE: &str = "an unfinished restore is using them";
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reason {
+    InUse,
+    ByHand,
+    NotAsked,
+    UnknownOrigin,
+    Foreign,
+    Mistake,
+    Unscheduled,
+}
+
+impl Reason {
+    fn text(self) -> &'static str {
+        match self {
+            Self::InUse => "an unfinished restore is using them",
+            Self::ByHand => "they were taken by hand",
+            Self::NotAsked => "no orchestrator was asked whether they still have a schedule",
+            Self::UnknownOrigin => {
+                "you may not read whether this cluster took them, so a schedule may still keep them"
+            }
+            Self::Foreign => "another cluster took them, which may still keep them",
+            Self::Mistake => "their schedule has a mistake, and will look after them once that is corrected",
+            Self::Unscheduled => "no schedule covers them any more",
+        }
+    }
+}
 
 /// `sets` are those of `region`.
 pub(crate) async fn leftovers(
@@ -35,36 +59,41 @@ pub(crate) async fn leftovers(
     let mut scheduled = Vec::new();
     let (mut origins, mut restores) = (BTreeMap::new(), Vec::new());
     if let Some(catalog) = catalog.filter(|_| !sets.is_empty()) {
-        scheduled = catalog.scheduled().await?;
-        // Somebody who only prunes may lack the right to read these.
-        restores = catalog.restores(None).await.unwrap_or_default();
-        for namespace in sets.iter().map(|set| &set.manifest.namespace) {
-            if !origins.contains_key(namespace) {
-                // The namespace may be one of another cluster, which the caller's token does not cover.
-                origins.insert(namespace, catalog.origin(namespace).await.unwrap_or_default());
-            }
+        (scheduled, restores) = (catalog.scheduled().await?, catalog.restores(None).await?);
+        for namespace in BTreeSet::from_iter(sets.iter().map(|set| &set.manifest.namespace)) {
+            match catalog.origin(namespace).await {
+                Err(error) if error.kind != Kind::PermissionDenied => return Err(error),
+                // The caller's token may not cover the namespace.
+                origin => origins.insert(namespace, origin),
+            };
         }
     }
     let mut left = BTreeMap::new();
     for set @ Set { manifest, .. } in sets {
-        let left_because = match origins.get(&manifest.namespace) {
-            _ if restores.iter().any(|it| it.record.is_unfinished() && it.record.set == set.id) => IN_USE,
-            _ if !manifest.is_scheduled => "they were taken by hand",
-            None => "no orchestrator was asked whether they still have a schedule",
-            Some(own) if own.as_ref() != Some(&manifest.origin) => {
-                "another cluster took them, which may still keep them"
+        let reason = match origins.get(&manifest.namespace) {
+            _ if restores.iter().any(|it| it.record.is_unfinished() && it.record.set == set.id) => {
+                Reason::InUse
             }
+            _ if !manifest.is_scheduled => Reason::ByHand,
+            None => Reason::NotAsked,
+            Some(Err(_)) => Reason::UnknownOrigin,
+            Some(Ok(own)) if own.as_ref() != Some(&manifest.origin) => Reason::Foreign,
             _ if scheduled.iter().any(|workload| keeps(workload, set, region)) => continue,
-            _ if scheduled.iter().any(|workload| has_a_mistake(workload, set)) => MISTAKE,
-            _ => "no schedule covers them any more",
+            _ if scheduled.iter().any(|workload| has_a_mistake(workload, set)) => Reason::Mistake,
+            _ => Reason::Unscheduled,
         };
-        let (namespace, claims) =
-            (manifest.namespace.clone(), Vec::from_iter(set.claims().map(str::to_owned)));
-        let key = (namespace.clone(), claims.clone(), left_because);
-        let is_needed = [MISTAKE, IN_USE].contains(&left_because);
-        let new =
-            Leftover { namespace, claims, left_because, is_needed, sets: Vec::new(), newest: set.taken };
-        left.entry(key).or_insert(new).sets.push(set.id.clone());
+        let new = Leftover {
+            namespace: manifest.namespace.clone(),
+            claims: set.claims().map(str::to_owned).collect(),
+            left_because: reason.text(),
+            sets: Vec::new(),
+            newest: set.taken,
+            is_needed: matches!(reason, Reason::InUse | Reason::UnknownOrigin | Reason::Mistake),
+        };
+        left.entry((&manifest.namespace, new.claims.clone(), reason))
+            .or_insert(new)
+            .sets
+            .push(set.id.clone());
     }
     Ok(left.into_values().collect())
 }

@@ -59,7 +59,8 @@ impl<'a> Order<'a> {
             [] => return Err(Error::invalid("there is no volume to take a snapshot of")),
             [only] => (only.id.clone(), None),
             [first, ..] => {
-                let holder = Selection::holder(&volumes)?;
+                let holder =
+                    Selection::holder(&volumes, "a set can be taken once one workload runs with them all")?;
                 let instance = ec2.instance(holder).await?.value;
                 let instance =
                     instance.ok_or_else(|| Error::unavailable(format!("EC2 does not show {holder}")))?;
@@ -68,8 +69,7 @@ impl<'a> Order<'a> {
         };
         let mut manifest = Manifest::new(catalog.platform(), origin, namespace.to_owned(), members);
         (manifest.workload, manifest.is_scheduled) = (self.workload.map(str::to_owned), self.is_scheduled);
-        let random = (ec2.random() * f64::from(u32::MAX)) as u32;
-        let id = format!("set-{}-{random:08x}", ec2.now().strftime("%Y%m%d-%H%M%S"));
+        let id = format!("set-{}-{}", ec2.now().strftime("%Y%m%d-%H%M%S"), ec2.random_digits());
         Ok(Prepared { ec2, tags: manifest.into_tags(&id)?, id, first, selection })
     }
 

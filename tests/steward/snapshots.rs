@@ -140,7 +140,7 @@ async fn a_set_is_taken_listed_and_deleted_by_hand() {
     let (id, without_cluster) = (set["id"].as_str().unwrap(), Terminal::new(&world).await);
     for (terminal, line, count) in [
         (&terminal, "--pod shop/db", 1),
-        (&terminal, "--pvc shop/wal", 1),
+        (&terminal, "list --pvc shop/wal", 1),
         (&terminal, "--pvc shop/gone", 0),
         (&without_cluster, "", 2),
         (&without_cluster, "--namespace shop", 2),
@@ -200,6 +200,10 @@ async fn prune_lists_the_sets_that_no_schedule_keeps_with_commands_that_delete_j
     let printed = terminal.run("prune").await.stdout;
     assert!(printed.contains("has a mistake") && !printed.contains("snapshots delete"), "{printed}");
 
+    let said = terminal.run("snapshots --pvc shop/wal").await.stderr;
+    assert!(said.contains("the schedule of shop/data has a mistake") && said.contains("lats"), "{said}");
+    assert_eq!(terminal.run("snapshots --pvc shop/cache").await.stderr, "");
+
     schedule(&world, "data", None);
     assert_eq!(terminal.run(&format!("{TAKE} --pvc shop/cache")).await.code, 0);
     assert_eq!(terminal.run("prune --delete --older-than 0s --max-read-lag=0s").await.code, 0);
@@ -215,6 +219,32 @@ async fn prune_lists_the_sets_that_no_schedule_keeps_with_commands_that_delete_j
     let left = terminal.json("snapshots").await.1["sets"][0].clone();
     assert_eq!((claims_of(&left), &left["is_scheduled"]), (vec!["cache"], &json!(true)));
     assert_eq!([world.region.snapshots().len(), far.snapshots().len()], [1, 0]);
+}
+
+#[tokio::test]
+async fn prune_offers_no_set_for_deletion_that_it_cannot_tell_is_left_over() {
+    let (world, terminal) = on_kubernetes().await;
+    schedule(&world, "cache", Some("every=31d, last=2"));
+    let steward = Steward::start(&terminal, STEWARD);
+    until_it_has(&world.region, 1).await;
+    drop(steward);
+    for (request, words) in [("GET namespaces", "you may not read"), ("GET leases", "are not listed")] {
+        world.api.refuse(request, true);
+        let outcome = terminal.run("prune").await;
+        let printed = outcome.stdout + &outcome.stderr;
+        assert!(printed.contains(words) && !printed.contains("snapshots delete"), "{request}: {printed}");
+        world.api.allow_everything();
+    }
+}
+
+#[tokio::test]
+async fn an_undo_that_is_refused_says_so_and_fails() {
+    let (_world, terminal) = on_kubernetes().await;
+    let outcome = terminal.run("restore --pvc shop/data --undo").await;
+    assert_eq!(
+        (outcome.code, outcome.stdout.trim()),
+        (1, "shop/data cannot get earlier volumes back: there is no restore of it to undo")
+    );
 }
 
 #[tokio::test]
@@ -252,6 +282,8 @@ async fn on_nomad_one_variable_schedules_the_volumes_of_an_allocation() {
         assert_eq!((&claims_of(set)[..], &set["origin"]), (claims, &origin));
     }
     assert!(!format!("{:?}", world.region.snapshots()).contains("hunter2"));
+    let said = terminal.run("snapshots --nomad-volume shop/slip").await.stderr;
+    assert!(said.contains("the schedule of shop/slip has a mistake"), "{said}");
     assert_eq!(terminal.json("prune").await.1["sets"], json!([]));
     let taken = terminal.json(&format!("{TAKE} --nomad-volume shop/other")).await.1;
     assert_eq!((claims_of(&taken["sets"][0]), &taken["sets"][0]["origin"]), (vec!["other"], &origin));

@@ -10,8 +10,11 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use clap::Args;
 
-use self::session::{CommonArgs, Consent};
 pub(super) use self::{recover::RecoverArgs, report::Report};
+use self::{
+    report::Errand,
+    session::{CommonArgs, Consent},
+};
 use super::{
     claims::{ClaimArgs, Cluster},
     progress::Lines,
@@ -97,9 +100,12 @@ impl RestoreArgs {
             ),
             _ => Consent::IfAsked("The workload restarts without what it has written since. Go on?"),
         };
-        self.common
-            .carry_out(&restorer, Report::of(&tasks, &restorer, self.all), &tasks, consent, lines)
-            .await
+        let errand = match (self.all, self.undo) {
+            (true, _) => Errand::Many,
+            (_, true) => Errand::Undo,
+            _ => Errand::Named,
+        };
+        self.common.carry_out(&restorer, Report::of(&tasks, &restorer, errand), &tasks, consent, lines).await
     }
 
     async fn plan(

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use clap::Args;
 
 use super::{
-    report::Report,
+    report::{Errand, Report},
     session::{CommonArgs, Consent, zone_named},
 };
 use crate::{
@@ -74,7 +74,8 @@ impl RecoverArgs {
             includes_reporting: self.even_if_reporting,
         };
         let tasks = restorer.plan_recovery(&lost, &request).await?;
-        let report = Report::of(&tasks, &restorer, true).after_losing(lost.zone, cluster.names.driver());
+        let report =
+            Report::of(&tasks, &restorer, Errand::Many).after_losing(lost.zone, cluster.names.driver());
         let consent =
             Consent::Needed("These workloads start elsewhere, without what they have written since. Go on?");
         self.common.carry_out(&restorer, report, &tasks, consent, lines).await

@@ -7,9 +7,8 @@ use serde::Serialize;
 use crate::{
     cli::{duration::roughly, report::Page},
     model::{
-        DEFAULT_DRIVER_NAME, Result, SnapshotId, VolumeId, Zone,
+        Result, SnapshotId, VolumeId, Zone, driver_flag,
         restore::{Record, Replacement, Stage},
-        shell_word,
     },
     replace::restore::{Action, Outcome, Restorer, Task},
 };
@@ -19,11 +18,19 @@ pub(in crate::cli) struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     lost_zone: Option<Zone>,
     workloads: Vec<Row>,
-    /// The command goes on with the rest if some cannot be restored.
     #[serde(skip)]
-    is_for_many: bool,
+    errand: Errand,
     #[serde(skip)]
     evacuation: String,
+}
+
+/// What the command was asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Errand {
+    Named,
+    Undo,
+    /// A namespace or a zone. The command goes on with the rest if some cannot be restored.
+    Many,
 }
 
 #[derive(Serialize)]
@@ -66,7 +73,7 @@ enum State {
 }
 
 impl Report {
-    pub(super) fn of(tasks: &[Task], restorer: &Restorer, is_for_many: bool) -> Self {
+    pub(super) fn of(tasks: &[Task], restorer: &Restorer, errand: Errand) -> Self {
         let row = |task: &Task| {
             let (state, reason) = match &task.action {
                 Action::Begin(_) => (State::Planned, None),
@@ -97,16 +104,13 @@ impl Report {
         Self {
             lost_zone: None,
             workloads: tasks.iter().map(row).collect(),
-            is_for_many,
+            errand,
             evacuation: String::new(),
         }
     }
 
     pub(super) fn after_losing(self, zone: Zone, driver: &str) -> Self {
-        let mut evacuation = format!("zonal-csi evacuate --zone {zone}");
-        evacuation.extend(
-            (driver != DEFAULT_DRIVER_NAME).then(|| format!(" --driver-name {}", shell_word(driver))),
-        );
+        let evacuation = format!("zonal-csi evacuate --zone {zone}{}", driver_flag(driver));
         Self { lost_zone: Some(zone), evacuation, ..self }
     }
 
@@ -125,7 +129,7 @@ impl Report {
             }
             Err(error) => (row.state, row.reason) = (State::Failed, Some(error.message)),
         }
-        row.line(self.is_for_many)
+        row.line(self.errand)
     }
 
     fn has(&self, states: &[State]) -> bool {
@@ -134,7 +138,7 @@ impl Report {
 
     /// A command that names its claims does all of them, or nothing.
     pub(super) fn is_refused(&self) -> bool {
-        !self.is_for_many && self.has(&[State::Refused])
+        self.errand != Errand::Many && self.has(&[State::Refused])
     }
 
     pub(super) fn has_failed(&self) -> bool {
@@ -142,7 +146,7 @@ impl Report {
     }
 
     pub(super) fn leaves_some(&self) -> bool {
-        self.is_for_many && self.has(&[State::Refused, State::Skipped])
+        self.errand == Errand::Many && self.has(&[State::Refused, State::Skipped])
     }
 
     pub(super) fn print(&self, page: &mut Page) {
@@ -154,8 +158,8 @@ impl Report {
             _ => {}
         }
         for row in &self.workloads {
-            page.line(&page.paint(Style::new(), &row.line(self.is_for_many)));
-            for line in row.details(self.is_for_many).iter().flat_map(|text| text.lines()) {
+            page.line(&page.paint(Style::new(), &row.line(self.errand)));
+            for line in row.details(self.errand).iter().flat_map(|text| text.lines()) {
                 page.line(&page.paint(Style::new(), &format!("  {line}")));
             }
         }
@@ -196,13 +200,13 @@ impl Row {
         self.undo = (replaces && self.state == State::Restored).then(|| restorer.command(record) + " --undo");
     }
 
-    fn line(&self, is_for_many: bool) -> String {
+    fn line(&self, errand: Errand) -> String {
         let Self { workload, .. } = self;
         let (to, reason) =
             (self.to.as_ref().map_or("", Zone::as_str), self.reason.as_deref().unwrap_or_default());
         let taken = self.taken.unwrap_or_default().strftime("%F %T UTC");
         let set = format!("{} of {taken}", self.set.as_deref().unwrap_or_default());
-        let again = |text| if is_for_many { "" } else { text };
+        let again = |text| if errand == Errand::Many { "" } else { text };
         match self.state {
             State::Planned => {
                 let loss = self
@@ -231,12 +235,15 @@ impl Row {
                 )
             }
             State::Skipped => format!("{workload} is left as it is, because {reason}"),
+            State::Refused if errand == Errand::Undo => {
+                format!("{workload} cannot get earlier volumes back: {reason}")
+            }
             State::Refused => format!("{workload} cannot be restored: {reason}"),
             State::Failed => format!("{workload} has failed: {reason}"),
         }
     }
 
-    fn details(&self, is_for_many: bool) -> Vec<String> {
+    fn details(&self, errand: Errand) -> Vec<String> {
         let volume = |VolumeRow { claim, snapshot, old, new }: &VolumeRow| {
             let text = match (self.state, old, new) {
                 (State::Planned, Some(old), _) => format!("gets a volume from {snapshot}, and {old} is kept"),
@@ -253,13 +260,11 @@ impl Row {
             Some(format!("{claim} {text}"))
         };
         let mut details = Vec::new();
-        if !is_for_many {
+        if errand != Errand::Many {
             details.extend(self.volumes.iter().filter_map(volume));
         }
         details.extend(self.notes.iter().map(|note| format!("note: {note}")));
-        details.extend(
-            self.undo.iter().filter(|_| !is_for_many).map(|command| format!("To undo it: {command}")),
-        );
+        details.extend(self.undo.iter().map(|command| format!("To undo it: {command}")));
         details
     }
 }

@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// How far the caller's clock may be ahead of EC2's.
-const CLOCK_ERROR: Duration = Duration::from_mins(1);
+const MOST_AHEAD: Duration = Duration::from_mins(1);
 
 #[derive(Args, Debug)]
 pub(super) struct CommonArgs {
@@ -87,7 +87,7 @@ impl CommonArgs {
             to.push(zone_named(ec2, zone).await?);
         }
         let point = match self.at {
-            Some(Time::At(time)) if time > ec2.now() + CLOCK_ERROR => {
+            Some(Time::At(time)) if time > ec2.now() + MOST_AHEAD => {
                 bail!(
                     "--at is in the future; it is now {}, and a time without an offset is in UTC",
                     ec2.now().strftime("%F %T UTC")

@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{
     ec2::Ec2,
-    model::listed,
+    model::{Kind, listed},
+    orchestrator::catalog::Scheduled,
     replace::restore::{Restorer, Target},
     sets::{self, Batches, Order},
 };
@@ -35,6 +36,9 @@ pub struct SnapshotsArgs {
 
 #[derive(Subcommand, Debug)]
 enum Action {
+    /// List sets, as without a subcommand
+    #[command(alias = "ls")]
+    List(Common),
     /// Take a set now, and wait until it is complete. No schedule deletes it, or copies it
     Take {
         /// Check all that can be checked, and take nothing
@@ -88,6 +92,7 @@ impl SnapshotsArgs {
     pub(super) async fn run(self) -> anyhow::Result<ExitCode> {
         let (listing, output) = match &self.action {
             None => (self.list.list().await?, &self.list.output),
+            Some(Action::List(common)) => (common.list().await?, &common.output),
             Some(Action::Take { dry_run, no_wait, common }) => {
                 (common.take(*dry_run, *no_wait).await?, &common.output)
             }
@@ -130,6 +135,7 @@ impl Common {
                 set.manifest.namespace != *namespace || Some(&set.manifest.origin) == own.as_ref()
             });
         }
+        tell_of_schedules(&cluster, &targets).await;
         let listing = Listing::of(&found, &ec2);
         Ok(if is_all_ours { listing } else { listing.with_origins() })
     }
@@ -174,6 +180,26 @@ impl Common {
             );
         }
         Ok(Listing::of(&taken, &ec2).saying(if is_dry_run { "Nothing was changed." } else { "" }))
+    }
+}
+
+/// Somebody who misses a set looks here, and on Nomad has no Event to read.
+async fn tell_of_schedules(cluster: &Cluster, targets: &[Target]) {
+    let scheduled = match cluster.names.scheduled().await {
+        Ok(scheduled) => scheduled,
+        // The owner of one namespace may not read the schedules of the whole cluster.
+        Err(error) if error.kind == Kind::PermissionDenied => return,
+        Err(error) => return tell(format_args!("note: the schedules are not checked: {error}")),
+    };
+    let is_named = |Scheduled { namespace, claims, .. }: &&Scheduled| {
+        targets
+            .iter()
+            .any(|it| it.namespace == *namespace && it.claims.iter().any(|own| claims.contains(own)))
+    };
+    for Scheduled { namespace, mistakes, .. } in scheduled.iter().filter(is_named) {
+        for (claim, mistake) in mistakes {
+            tell(format_args!("note: the schedule of {namespace}/{claim} has a mistake: {mistake}"));
+        }
     }
 }
 

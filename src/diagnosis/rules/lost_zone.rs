@@ -2,7 +2,7 @@
 
 use crate::{
     diagnosis::Finding,
-    model::{DEFAULT_DRIVER_NAME, Zone, shell_word},
+    model::{Zone, driver_flag, shell_word},
     orchestrator::inspection::ClaimFacts,
 };
 
@@ -18,8 +18,7 @@ pub fn silent_zone(claim: &ClaimFacts) -> Option<&Zone> {
 
 pub fn finding(claim: &ClaimFacts, zone: &Zone) -> Finding {
     let mut command = format!("zonal-csi recover --zone {} --dry-run", shell_word(zone.as_str()));
-    let driver = claim.driver.as_deref().filter(|driver| *driver != DEFAULT_DRIVER_NAME);
-    command.extend(driver.map(|driver| format!(" --driver-name {}", shell_word(driver))));
+    command.extend(claim.driver.as_deref().map(driver_flag));
     Finding::problem(
         "zone-lost",
         format!("No node in {zone} reports, and EC2 does not answer about the volume."),

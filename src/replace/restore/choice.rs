@@ -5,10 +5,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::Target;
-use crate::model::{
-    Error, Result, SnapshotId, listed,
-    sets::{Member, Platform, Set},
-    shell_word, tags,
+use crate::{
+    model::{
+        Error, Result, SnapshotId, listed,
+        restore::Stage,
+        sets::{Member, Platform, Set},
+        shell_word, tags,
+    },
+    orchestrator::catalog::Stored,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -40,7 +44,7 @@ impl Point {
 
 /// Returns the newest complete set that has all of the target's claims. `sets` have the newest first.
 pub(super) fn choose<'a>(
-    sets: &'a [Set],
+    sets: impl IntoIterator<Item = &'a Set>,
     target: &Target,
     origin: Option<&str>,
     point: &Point,
@@ -49,7 +53,7 @@ pub(super) fn choose<'a>(
         set.manifest.namespace == target.namespace && target.claims.iter().any(|it| set.member(it).is_some())
     };
     let (own, foreign): (Vec<_>, Vec<_>) = sets
-        .iter()
+        .into_iter()
         .filter(has_any)
         .partition(|set| point.is_named() || Some(&*set.manifest.origin) == origin);
     let covering = || own.iter().copied().filter(|set| set.covers(&target.claims));
@@ -77,6 +81,28 @@ pub(super) fn choose<'a>(
             listed(&target.claims)
         ),
     }))
+}
+
+/// Whether a set has writes that somebody has discarded since, with a restore or by undoing one.
+pub(super) fn is_abandoned(set: &Set, target: &Target, earlier: &[Stored]) -> bool {
+    let records = earlier.iter().map(|stored| &stored.record);
+    let finished =
+        records.filter(|record| record.namespace == target.namespace && record.stage == Stage::Done);
+    target.claims.iter().filter_map(|claim| set.member(claim)).any(|member| {
+        let restores = finished.clone().filter_map(|record| {
+            Some((record, record.claims.iter().find(|claim| claim.name == member.claim)?))
+        });
+        let (undone, standing): (Vec<_>, Vec<_>) = restores.partition(|(record, _)| record.is_undoing);
+        let last = standing.iter().map(|(record, _)| record).max_by_key(|record| record.serial);
+        let was_replaced = standing
+            .iter()
+            .any(|(_, claim)| claim.old.as_ref().is_some_and(|old| old.volume == member.volume));
+        let was_undone = undone.iter().any(|(_, claim)| claim.new.as_ref() == Some(&member.volume));
+        match last {
+            Some(record) if record.set == set.id => false,
+            _ => was_undone || (was_replaced && last.is_some_and(|record| set.taken > record.taken)),
+        }
+    })
 }
 
 /// The sets of a claim that was deleted and made again may be of an empty volume. Returns a note about that.

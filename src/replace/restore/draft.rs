@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::{Action, Request, Restorer, Target, Task, volumes};
 use crate::{
     model::{
-        Error, MoveState, Result, SnapshotId, SnapshotState, Volume, VolumeId, Zone, listed,
+        Error, Kind, MoveState, Result, SnapshotId, SnapshotState, Volume, VolumeId, Zone, listed,
         restore::{FORMAT, Place, Record, Replacement, Stage},
         sets::{Member, Set, inherited_by_volumes},
         tags::{self, Tagging},
@@ -79,7 +79,7 @@ impl Restorer<'_> {
             ))
         };
         let held = self.names.holder(&target.namespace, claim).await?.ok_or_else(lacking)?;
-        let volume = self.present(&held.volume).await.ok_or_else(lacking)?;
+        let volume = self.present(&held.volume).await?.ok_or_else(lacking)?;
         let mut member = Member::of(claim, &volume, held.description);
         member.gib = member.gib.max(snapshot.size_gib);
         let is_foreign = snapshot.volume.as_ref() != Some(&volume.id);
@@ -88,10 +88,24 @@ impl Restorer<'_> {
         Ok(Source { id: id.to_string(), taken: snapshot.started, members, notes: Vec::from_iter(notes) })
     }
 
-    /// Returns `None` if the volume is gone, or EC2 does not say in time.
-    pub(super) async fn present(&self, id: &VolumeId) -> Option<Volume> {
-        let reading = timeout(TO_READ_OLD, self.ec2.volume(id)).await.ok()?.ok()?;
-        reading.value.filter(|volume| !volume.is_deleted())
+    /// Returns `None` if the volume is gone. Fails as unavailable if EC2 does not say in time.
+    pub(super) async fn present(&self, id: &VolumeId) -> Result<Option<Volume>> {
+        let unanswered = |_| Error::unavailable(format!("EC2 does not answer about {id}"));
+        let reading = timeout(TO_READ_OLD, self.ec2.volume(id)).await.map_err(unanswered)??;
+        Ok(reading.value.filter(|volume| !volume.is_deleted()))
+    }
+
+    /// A volume's zone may be down, which must not keep its claim from being restored in another.
+    async fn present_if_reachable(&self, id: &VolumeId, notes: &mut Vec<String>) -> Result<Option<Volume>> {
+        match self.present(id).await {
+            Err(error) if error.kind == Kind::Unavailable => {
+                notes.push(format!(
+                    "the volume that replaces {id} gets the type, performance and tags that the set has, because {error}"
+                ));
+                Ok(None)
+            }
+            outcome => outcome,
+        }
     }
 
     pub(super) async fn holders(&self, target: &Target) -> Result<Vec<Option<Held>>> {
@@ -119,7 +133,7 @@ impl Restorer<'_> {
         for (index, name) in draft.target.claims.iter().enumerate() {
             let held = draft.holders.get(index).and_then(Option::as_ref);
             let present = match held.filter(|_| draft.lost_zone.is_none()) {
-                Some(held) => self.present(&held.volume).await,
+                Some(held) => self.present_if_reachable(&held.volume, notes).await?,
                 None => None,
             };
             claims.push(draft.replacement(index, name, held, present.as_ref())?);
@@ -132,10 +146,9 @@ impl Restorer<'_> {
                 )
             }));
         }
-        let random = || (self.ec2.random() * f64::from(u32::MAX)) as u32;
         let record = Record {
             format: FORMAT,
-            id: format!("restore-{:08x}{:08x}", random(), random()),
+            id: format!("restore-{}{}", self.ec2.random_digits(), self.ec2.random_digits()),
             serial: draft.latest().map_or(1, |record| record.serial.saturating_add(1)),
             namespace: draft.target.namespace,
             workload: draft.target.workload,

@@ -40,7 +40,7 @@ impl<'a> Journal<'a> {
         needs_work: impl Fn(&Record) -> Result<bool>,
         waiting: impl Fn(),
     ) -> Result<Result<Self, Record>> {
-        let me = format!("{:08x}", (ec2.random() * f64::from(u32::MAX)) as u32);
+        let me = ec2.random_digits();
         let (mut seen, mut since) = (None, Instant::now());
         loop {
             let (record, version) = match retry_while_unavailable(ec2, || catalog.restore(like)).await? {

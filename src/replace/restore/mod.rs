@@ -8,19 +8,21 @@ mod choice;
 mod draft;
 mod journal;
 mod names;
+mod namespace;
 mod plan;
 mod recovery;
 mod rivals;
 mod stages;
+mod stranded;
 mod undo;
 mod volumes;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 pub(crate) use choice::Point;
 use jiff::Timestamp;
 pub(crate) use recovery::LostZone;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 pub(crate) use volumes::set_aside_later;
 
 use crate::{
@@ -44,6 +46,7 @@ pub(crate) struct Restorer<'a> {
     /// Takes a task's name and what is being done. It is called often, whether or not that has changed.
     report: &'a (dyn Fn(&str, &str) + Sync),
     swaps: Semaphore,
+    zones_with_nodes: OnceCell<BTreeSet<Zone>>,
 }
 
 /// What a command's flags ask for.
@@ -109,7 +112,14 @@ impl<'a> Restorer<'a> {
         patience: Duration,
         report: &'a (dyn Fn(&str, &str) + Sync),
     ) -> Self {
-        Self { ec2, names, patience, report, swaps: Semaphore::new(SWAPS_AT_ONCE) }
+        Self {
+            ec2,
+            names,
+            patience,
+            report,
+            swaps: Semaphore::new(SWAPS_AT_ONCE),
+            zones_with_nodes: OnceCell::new(),
+        }
     }
 
     pub fn now(&self) -> Timestamp {

@@ -1,8 +1,4 @@
-//! Works out what `restore` would do. It changes nothing.
-
-use std::collections::BTreeSet;
-
-use futures::{StreamExt, stream};
+//! Works out what `restore` would do for the claims that it names. It changes nothing.
 
 use super::{
     Action, Point, Request, Restorer, Target, Task, choice,
@@ -68,92 +64,35 @@ impl Restorer<'_> {
                 continue;
             }
             let names = renamed(&original.claims);
-            if let Some(partial) =
-                records.iter().find(|it| it.record.is_unfinished() && it.record.has_any(namespace, &names))
-            {
+            if let Some(partial) = records.iter().find(|it| it.record.occupies(namespace, &names)) {
                 tasks.push(Task::new(original, self.refusal_beside(&partial.record)));
                 continue;
             }
-            let source = match &request.point {
-                Point::Snapshot(id) if !sets.iter().any(|set| request.point.admits(set)) => {
-                    self.lone_snapshot(id, &original).await
-                }
-                point => choice::choose(&sets, &original, origin.as_deref(), point).and_then(|set| {
-                    let mut source = self.source(set, &original.claims, point)?;
-                    let is_latest = matches!(point, Point::Latest);
-                    source
-                        .notes
-                        .extend(choice::earlier_life(&sets, set, &original.claims).filter(|_| is_latest));
-                    Ok(source)
-                }),
-            };
+            let source = self.chosen_source(&sets, &original, origin.as_deref(), &request.point).await;
             let target = Target { claims: names, ..original };
             tasks.push(self.new_task(target, source, request, &records, tasks.len()).await);
         }
         Ok(tasks)
     }
 
-    /// Plans the restore of every claim of a namespace that has a set in this region.
-    pub async fn plan_namespace(&self, namespace: &str, request: &Request) -> Result<Vec<Task>> {
-        let records = self.names.restores(Some(namespace)).await?;
-        let mut tasks = self.unfinished(&records, |_| true, request);
-        if request.only_resumes {
-            return Ok(tasks);
+    async fn chosen_source(
+        &self,
+        sets: &[Set],
+        target: &Target,
+        origin: Option<&str>,
+        point: &Point,
+    ) -> Result<Source> {
+        if let Point::Snapshot(id) = point
+            && !sets.iter().any(|set| point.admits(set))
+        {
+            return self.lone_snapshot(id, target).await;
         }
-        let mut sets = sets::of_namespace(self.ec2, Some(namespace)).await?;
-        sets.retain(|set| request.origin.as_ref().is_none_or(|origin| *origin == set.manifest.origin));
-        let own = self.names.origin(namespace).await?;
-        let choices = choice::origins(&sets, own.as_deref());
-        if BTreeSet::from_iter(sets.iter().map(|set| &set.manifest.origin)).len() > 1 {
-            let error =
-                Error::precondition(format!("several clusters have sets of {namespace}; pass {choices}"));
-            if tasks.is_empty() {
-                return Err(error);
-            }
-            // This cluster's steward may have taken sets of what an interrupted command had restored.
-            let workload = Some(format!("the rest of {namespace}"));
-            let rest = Target { namespace: namespace.to_owned(), claims: Vec::new(), workload };
-            tasks.push(Task::new(rest, Action::Refuse(error)));
-            return Ok(tasks);
+        let set = choice::choose(sets, target, origin, point)?;
+        let mut source = self.source(set, &target.claims, point)?;
+        if matches!(point, Point::Latest) {
+            source.notes.extend(choice::earlier_life(sets, set, &target.claims));
         }
-        let is_free = |claim: &str| tasks.iter().all(|task| task.target.claims.iter().all(|it| it != claim));
-        let chosen = choice::newest_of_each(sets.iter().filter(|set| request.point.admits(set)), is_free);
-        if chosen.is_empty() && tasks.is_empty() {
-            return Err(Error::not_found(format!(
-                "{} has no such complete set of the namespace {namespace}; see zonal-csi snapshots, and check AWS_REGION",
-                self.ec2.region()
-            )));
-        }
-        // Workloads that were in different zones are kept apart, even if those zones were in another region.
-        let zone_of = |set: &Set| set.manifest.members.first().map(|member| member.zone.clone());
-        let zones = BTreeSet::from_iter(chosen.iter().filter_map(|(_, set)| zone_of(set.as_ref().ok()?)));
-        let plan = |(claims, set): (Vec<String>, Result<&Set>)| {
-            let turn = set
-                .as_ref()
-                .ok()
-                .and_then(|set| zones.iter().position(|zone| Some(zone.clone()) == zone_of(set)));
-            let source = set.and_then(|set| self.source(set, &claims, &request.point));
-            let target = Target { namespace: namespace.to_owned(), claims, workload: None };
-            self.new_task(target, source, request, &records, turn.unwrap_or(0))
-        };
-        let new: Vec<_> = chosen.into_iter().map(plan).collect();
-        tasks.extend(stream::iter(new).buffered(CHECKS_AT_ONCE).collect::<Vec<_>>().await);
-        let is_foreign =
-            request.origin.is_none() && sets.iter().any(|set| Some(&set.manifest.origin) != own.as_ref());
-        let replaces = |task: &&mut Task| matches!(&task.action, Action::Begin(record) if record.claims.iter().any(|it| it.old.is_some()));
-        for task in tasks.iter_mut().filter(replaces) {
-            if is_foreign {
-                let text =
-                    format!("it exists, and its set is another cluster's; to replace it, pass {choices}");
-                *task = Task::new(task.target.clone(), Action::Refuse(Error::precondition(text)));
-            } else {
-                task.notes.push(
-                    "it exists, so any workload that uses it is stopped, and goes back to that time"
-                        .to_owned(),
-                );
-            }
-        }
-        Ok(tasks)
+        Ok(source)
     }
 
     /// Two restores have no hold in common, so a workload could start between them.
@@ -166,7 +105,7 @@ impl Restorer<'_> {
     }
 
     /// Returns a task for each unfinished restore that `is_wanted`.
-    fn unfinished(
+    pub(super) fn unfinished(
         &self,
         records: &[Stored],
         is_wanted: impl Fn(&Record) -> bool,
@@ -222,7 +161,7 @@ impl Restorer<'_> {
         }
     }
 
-    async fn new_task(
+    pub(super) async fn new_task(
         &self,
         target: Target,
         source: Result<Source>,
@@ -269,9 +208,11 @@ impl Restorer<'_> {
         }
         let all = Vec::from_iter(self.ec2.zones(|known| !known.is_empty()).await?.into_values());
         // The caller's token may not read nodes, which only improve the choice.
-        let nodes = self.names.nodes().await.map(|nodes| nodes.reporting).unwrap_or_default();
-        let with_nodes =
-            Vec::from_iter(all.iter().filter(|zone| nodes.values().flatten().any(|it| it == *zone)).cloned());
+        let read = || async {
+            self.names.nodes().await.unwrap_or_default().reporting.into_values().flatten().collect()
+        };
+        let known = self.zones_with_nodes.get_or_init(read).await;
+        let with_nodes = Vec::from_iter(all.iter().filter(|zone| known.contains(*zone)).cloned());
         let choices =
             [&request.to, &with_nodes, &all].into_iter().find(|zones| !zones.is_empty()).unwrap_or(&all);
         let earlier =

@@ -1,23 +1,21 @@
 //! Works out what `recover` would do. It changes nothing, and asks EC2 for snapshots alone.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 
 use super::{
-    Action, Request, Restorer, Target, Task, choice,
+    Action, Point, Request, Restorer, Target, Task, choice,
     draft::{Draft, Source},
     plan::CHECKS_AT_ONCE,
     rivals::goes_on,
+    stranded::{Stranded, add_unused, by_workload, check_unshared, destination, still_reports},
 };
 use crate::{
-    model::{Error, Result, Zone, listed, sets::Set},
+    model::{Result, Zone, sets::Set},
     orchestrator::{
-        catalog::{Held, Nodes, Stored},
-        workloads::{Holding, Room, Scope, Workload},
+        catalog::{Held, Stored},
+        workloads::{Holding, Scope},
     },
     sets,
 };
@@ -28,32 +26,11 @@ pub(crate) struct LostZone {
     pub includes_reporting: bool,
 }
 
-/// Claims in the lost zone that go back together, and the workloads that use them.
-struct Stranded {
-    target: Target,
-    users: Vec<Workload>,
-}
-
 impl Restorer<'_> {
     pub async fn plan_recovery(&self, lost: &LostZone, request: &Request) -> Result<Vec<Task>> {
         let mut records = self.names.restores(None).await?;
         records.retain(|stored| lost.scope.includes(&stored.record.namespace));
-        let residents = self.names.residents().await?;
-        // A volume that may be used in another zone too is a Multi-AZ one, which fails over by itself.
-        let may_be_there = |(holding, zones): &&(Holding, Vec<Zone>)| {
-            lost.scope.includes(holding.claim.parts().0) && zones.iter().all(|zone| *zone == lost.zone)
-        };
-        let sets =
-            sets::of_claims(self.ec2, residents.iter().filter(may_be_there).map(|it| it.0.claim.parts()))
-                .await?;
-        let was_there = |holding: &Holding| {
-            let mut members = sets.iter().flat_map(|set| &set.manifest.members);
-            members.any(|member| member.volume == holding.volume && member.zone == lost.zone)
-        };
-        let there =
-            residents.iter().filter(may_be_there).filter(|(it, zones)| !zones.is_empty() || was_there(it));
-        let there = Vec::from_iter(there.map(|(holding, _)| holding.clone()));
-
+        let (there, sets) = self.claims_in(lost).await?;
         let mut tasks = earlier_recoveries(&records, &lost.zone);
         let mut origins = BTreeMap::new();
         for namespace in BTreeSet::from_iter(there.iter().map(|holding| holding.claim.parts().0)) {
@@ -69,9 +46,7 @@ impl Restorer<'_> {
         let (nodes, mut room) = (self.names.nodes().await?, cluster.room().await?);
         let (mut used, mut drafts) = (BTreeMap::new(), Vec::new());
         for group @ Stranded { target, .. } in &stranded {
-            let is_rival = |it: &&Stored| {
-                it.record.is_unfinished() && it.record.has_any(&target.namespace, &target.claims)
-            };
+            let is_rival = |it: &&Stored| it.record.occupies(&target.namespace, &target.claims);
             let rivals = Vec::from_iter(records.iter().filter(is_rival));
             let is_covered =
                 |it: &&Stored| target.claims.iter().all(|claim| it.record.names().any(|own| own == claim));
@@ -90,8 +65,13 @@ impl Restorer<'_> {
                 continue;
             }
             let planned = check_unshared(group, &stranded).and_then(|()| {
-                let set = choice::choose(&sets, target, origin(&target.namespace), &request.point)?;
-                let source = self.source(set, &target.claims, &request.point)?;
+                let source = self.source_of_recovery(
+                    &sets,
+                    target,
+                    origin(&target.namespace),
+                    &request.point,
+                    &records,
+                )?;
                 Ok((source, destination(group, &mut *room, &nodes, &lost.zone, &request.to, &mut used)?))
             });
             match planned {
@@ -107,6 +87,48 @@ impl Restorer<'_> {
         }
         tasks.sort_by_key(|task| task.target.name());
         Ok(tasks)
+    }
+
+    /// Returns the selected namespaces' claims in the zone, and their sets.
+    async fn claims_in(&self, lost: &LostZone) -> Result<(Vec<Holding>, Vec<Set>)> {
+        let residents = self.names.residents().await?;
+        // A volume that may be used in another zone too is a Multi-AZ one, which fails over by itself.
+        let may_be_there = |(holding, zones): &&(Holding, Vec<Zone>)| {
+            lost.scope.includes(holding.claim.parts().0) && zones.iter().all(|zone| *zone == lost.zone)
+        };
+        let sets =
+            sets::of_claims(self.ec2, residents.iter().filter(may_be_there).map(|it| it.0.claim.parts()))
+                .await?;
+        let was_there = |holding: &Holding| {
+            let mut members = sets.iter().flat_map(|set| &set.manifest.members);
+            members.any(|member| member.volume == holding.volume && member.zone == lost.zone)
+        };
+        let there =
+            residents.iter().filter(may_be_there).filter(|(it, zones)| !zones.is_empty() || was_there(it));
+        Ok((there.map(|(holding, _)| holding.clone()).collect(), sets))
+    }
+
+    /// Unless a time is asked for, a recovery does not bring back what an earlier restore or undo went back from.
+    fn source_of_recovery(
+        &self,
+        sets: &[Set],
+        target: &Target,
+        origin: Option<&str>,
+        point: &Point,
+        earlier: &[Stored],
+    ) -> Result<Source> {
+        let newest = choice::choose(sets, target, origin, point)?;
+        let is_current = |set: &&Set| !choice::is_abandoned(set, target, earlier);
+        let current = choice::choose(sets.iter().filter(is_current), target, origin, point);
+        let set = current.ok().filter(|_| matches!(point, Point::Latest)).unwrap_or(newest);
+        let mut source = self.source(set, &target.claims, point)?;
+        source.notes.extend((set.id != newest.id).then(|| {
+            format!(
+                "the newer {} is passed over, because a restore or an undo has gone back from it",
+                newest.id
+            )
+        }));
+        Ok(source)
     }
 
     async fn recovery_of(
@@ -157,100 +179,4 @@ fn earlier_recoveries(records: &[Stored], zone: &Zone) -> Vec<Task> {
         |it: &&Stored| goes_on(&it.record, zone) && (it.record.is_unfinished() || !it.record.is_set_aside);
     let resume = |it: &Stored| Task::new(Target::of(&it.record), Action::Resume(it.clone()));
     records.iter().filter(is_open).map(resume).collect()
-}
-
-fn has(target: &Target, holding: &Holding) -> bool {
-    let (namespace, name) = holding.claim.parts();
-    target.namespace == namespace && target.claims.iter().any(|claim| claim == name)
-}
-
-/// A workload whose claims another has too, such as a pod and its successor, goes with that one.
-fn by_workload(mut workloads: Vec<Workload>) -> Vec<Stranded> {
-    workloads.sort_by_key(|workload| (Reverse(workload.volumes.len()), workload.is_leaving));
-    let mut groups = Vec::<Stranded>::new();
-    for workload in workloads {
-        match groups.iter_mut().find(|group| workload.volumes.iter().all(|it| has(&group.target, it))) {
-            Some(group) => group.users.push(workload),
-            None => {
-                let claims =
-                    BTreeSet::from_iter(workload.volumes.iter().map(|it| it.claim.parts().1.to_owned()));
-                let (namespace, name) = (workload.namespace.clone(), Some(workload.name.clone()));
-                let target = Target { namespace, claims: Vec::from_iter(claims), workload: name };
-                groups.push(Stranded { target, users: vec![workload] });
-            }
-        }
-    }
-    groups
-}
-
-/// Claims that nothing uses go together if they have been in a set together.
-fn add_unused(groups: &mut Vec<Stranded>, there: &[Holding], sets: &[Set]) {
-    let mut unused = BTreeMap::<_, Vec<_>>::new();
-    for holding in there.iter().filter(|holding| groups.iter().all(|group| !has(&group.target, holding))) {
-        let (namespace, name) = holding.claim.parts();
-        unused.entry(namespace).or_default().push(name.to_owned());
-    }
-    for (namespace, claims) in unused {
-        for claims in
-            choice::companions(sets.iter().filter(|set| set.manifest.namespace == namespace), &claims)
-        {
-            let target = Target { namespace: namespace.to_owned(), claims, workload: None };
-            groups.push(Stranded { target, users: Vec::new() });
-        }
-    }
-}
-
-fn check_unshared(group: &Stranded, all: &[Stranded]) -> Result<()> {
-    let shares = |other: &&Stranded| {
-        let Target { namespace, claims, .. } = &other.target;
-        *namespace == group.target.namespace
-            && *claims != group.target.claims
-            && claims.iter().any(|claim| group.target.claims.contains(claim))
-    };
-    all.iter().find(shares).map_or(Ok(()), |other| {
-        Err(Error::precondition(format!(
-            "it shares a volume with {}; restore their claims by name",
-            other.target.name()
-        )))
-    })
-}
-
-/// Says why the zone may not be lost for these claims. Those that are on no node go by any node of the zone.
-fn still_reports(group: &Stranded, nodes: &Nodes, zone: &Zone) -> Option<String> {
-    let own = Vec::from_iter(group.users.iter().filter_map(|user| nodes.of_workloads.get(&user.name)));
-    let which = match &own[..] {
-        [] => {
-            format!("node {} in {zone}", nodes.reporting.iter().find(|(_, it)| it.as_ref() == Some(zone))?.0)
-        }
-        own => format!("its node {}", own.iter().find(|(_, reports)| *reports)?.0),
-    };
-    Some(format!("{which} still reports"))
-}
-
-/// Prefers the zone with the fewest replicas of the same set, and then the one that is `used` least. If no node has
-/// room, any zone will do, because an autoscaler may add one. Also returns a warning.
-fn destination(
-    group: &Stranded,
-    room: &mut dyn Room,
-    nodes: &Nodes,
-    lost: &Zone,
-    allowed: &[Zone],
-    used: &mut BTreeMap<Zone, usize>,
-) -> Result<(Zone, Option<String>)> {
-    let is_open = |zone: &Zone| zone != lost && (allowed.is_empty() || allowed.contains(zone));
-    let uses = |zone: &Zone| used.get(zone).copied().unwrap_or(0);
-    let fits = group.users.first().and_then(|user| room.zones_for(user)).unwrap_or_default();
-    let fits = fits.into_iter().filter(|(zone, _)| is_open(zone));
-    let best =
-        fits.min_by_key(|(zone, fit)| (fit.replicas, uses(zone), Reverse(fit.nodes))).map(|(zone, _)| zone);
-    let others =
-        BTreeSet::from_iter(nodes.reporting.values().flatten().chain(allowed).filter(|zone| is_open(zone)));
-    let note = (best.is_none() && !group.users.is_empty())
-        .then(|| format!("no node in {} has room for it and suits its constraints yet", listed(&others)));
-    let zone = best.or_else(|| others.into_iter().min_by_key(|zone| uses(zone)).cloned());
-    let zone =
-        zone.ok_or_else(|| Error::precondition("no node of another zone reports; choose one with --to"))?;
-    group.users.first().into_iter().for_each(|user| room.expect(user, &zone));
-    *used.entry(zone.clone()).or_default() += 1;
-    Ok((zone, note))
 }

@@ -18,17 +18,21 @@ pub(super) fn goes_on(record: &Record, lost: &Zone) -> bool {
 
 impl Restorer<'_> {
     /// During a swap, Kubernetes may have a volume reserved for a claim, and needs no answer from EC2 to finish.
+    fn can_close(&self, rival: &Record) -> bool {
+        rival.stage != Stage::Swapping || self.names.platform() == Platform::Nomad
+    }
+
     pub(super) fn can_supersede(&self, target: &Target, rival: &Record, lost: &Zone) -> bool {
         !goes_on(rival, lost)
             && rival.names().all(|name| target.claims.iter().any(|claim| claim == name))
-            && (rival.stage != Stage::Swapping || self.names.platform() == Platform::Nomad)
+            && self.can_close(rival)
     }
 
     /// Has a recovery that is to begin close the unfinished restores of its claims.
     pub(super) fn supersede(&self, task: &mut Task, earlier: &[Stored]) {
         let Action::Begin(own) = &mut task.action else { return };
         for Stored { record, .. } in earlier {
-            if record.is_unfinished() && record.has_any(&own.namespace, &task.target.claims) {
+            if record.occupies(&own.namespace, &task.target.claims) {
                 own.supersedes.push(record.id.clone());
                 task.notes.push(format!(
                     "its unfinished restore from {} is given up; once the zone is back, this deletes what that made: {} --resume",
@@ -63,12 +67,10 @@ impl Run<'_> {
         let (Restorer { ec2, names, .. }, claims) = (self.restorer, Target::of(record).claims);
         let all = self.retrying(|| names.restores(Some(&record.namespace))).await?;
         let is_rival = |Stored { record: other, .. }: &Stored| {
-            other.id != record.id && other.is_unfinished() && other.has_any(&record.namespace, &claims)
+            other.id != record.id && other.occupies(&record.namespace, &claims)
         };
         let may_close = |Stored { record: other, .. }: &Stored| {
-            record.supersedes.contains(&other.id)
-                && !record.is_undoing
-                && (other.stage != Stage::Swapping || names.platform() == Platform::Nomad)
+            record.supersedes.contains(&other.id) && !record.is_undoing && self.restorer.can_close(other)
         };
         let (superseded, others): (Vec<_>, Vec<_>) = all.into_iter().filter(is_rival).partition(may_close);
         if let Some(other) = others.first() {

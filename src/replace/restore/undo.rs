@@ -60,13 +60,10 @@ impl Restorer<'_> {
         }
         for (claim, old) in record.claims.iter().filter_map(|claim| Some((claim, claim.old.as_ref()?))) {
             let (name, id) = (&claim.name, &old.volume);
-            let gone = || {
-                Error::precondition(format!(
-                    "its old volume {id} has been deleted, or {} does not answer",
-                    old.zone
-                ))
-            };
-            let size = self.present(id).await.ok_or_else(gone)?.shape.size_gib;
+            let unread =
+                |error: Error| error.context(format!("its old volume in {} cannot be read", old.zone));
+            let gone = || Error::precondition(format!("its old volume {id} has been deleted"));
+            let size = self.present(id).await.map_err(unread)?.ok_or_else(gone)?.shape.size_gib;
             if record.is_unfinished() {
                 continue;
             }

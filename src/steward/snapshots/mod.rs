@@ -121,6 +121,11 @@ impl Snapshots {
             never = restores.run() => never,
         }
     }
+
+    /// `region` is a destination, or else this one.
+    fn ec2_in(&self, region: &str) -> &Ec2 {
+        self.destinations.get(region).map_or(&self.ec2, |destination| &destination.ec2)
+    }
 }
 
 impl Leader<'_> {
@@ -262,8 +267,7 @@ impl Leader<'_> {
     /// A read by id costs far less than a listing of a workload's history.
     async fn is_still_pending(&self, watch: &Watch) -> bool {
         let Some((region, id)) = watch.awaited(self.steward.ec2.now()) else { return false };
-        let destination = region.and_then(|region| self.steward.destinations.get(region));
-        let read = destination.map_or(&self.steward.ec2, |destination| &destination.ec2).snapshot(id);
+        let read = region.map_or(&self.steward.ec2, |region| self.steward.ec2_in(region)).snapshot(id);
         let found = timeout(TICK * 2, read).await;
         matches!(found, Ok(Ok(reading)) if reading.value.as_ref().is_some_and(|it| it.state == SnapshotState::Pending))
     }

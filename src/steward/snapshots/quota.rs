@@ -79,15 +79,13 @@ impl Leader<'_> {
     }
 
     async fn count(&self, region: &str) -> Result<Count> {
-        let ec2 =
-            self.steward.destinations.get(region).map_or(&self.steward.ec2, |destination| &destination.ec2);
         let mut count = Count { at: Instant::now(), all: 0, scheduled: 0, has_warned: false };
         let add = |snapshot: Snapshot| {
             count.all += 1;
             count.scheduled +=
                 u64::from(Manifest::read(&snapshot.tags).is_some_and(|it| self.keeps(it, region)));
         };
-        ec2.each_snapshot(add).await?;
+        self.steward.ec2_in(region).each_snapshot(add).await?;
         Ok(count)
     }
 

@@ -127,6 +127,24 @@ fn a_volume_that_has_grown_since_its_set_is_restored_at_its_present_size() {
 }
 
 #[test]
+fn the_sets_performance_is_used_only_if_the_present_volume_is_out_of_reach_and_the_plan_says_so() {
+    given_a_set(1, async |operator @ Operator { world, .. }| {
+        let (before, line) = (world.volumes_of(POD), [RESTORE[0], RESTORE[1], "--dry-run", "--to", ZONES[1]]);
+        world.region.inject(Fault::error("DescribeVolumes", "UnauthorizedOperation"));
+        let denied = operator.states(&RESTORE).await;
+        assert!(denied[0].starts_with("refused") && denied[0].contains("DescribeVolumes"), "{denied:?}");
+        assert_eq!((world.volumes_of(POD), live_volumes(world)), (before, 2));
+        world.region.clear_faults();
+        for outage in [Outage::Fails, Outage::Hangs] {
+            world.region.lose_zone(HOME, outage);
+            let plan = operator.command(&line).await.remove(0);
+            assert_eq!(plan["state"], "planned", "{plan}");
+            assert!(text(&plan["notes"][0]).contains("performance and tags that the set has"), "{plan}");
+        }
+    });
+}
+
+#[test]
 fn a_time_chooses_the_last_set_before_it() {
     given_a_set(1, async |operator @ Operator { world, .. }| {
         let first = world.region.snapshots().remove(0);
@@ -246,6 +264,46 @@ fn a_recovery_spreads_replicas_skips_what_has_no_set_and_tags_the_old_volumes_la
         })
         .await;
     });
+}
+
+#[test]
+fn a_recovery_does_not_bring_back_what_a_restore_or_an_undo_went_back_from() {
+    for is_undone in [false, true] {
+        given_a_set(1, async |operator @ Operator { world, .. }| {
+            let good = world.region.snapshots().remove(0).tags["zonal.ebs.csi/set"].clone();
+            let next_set = async || {
+                let count = world.region.snapshots().len();
+                while world.region.snapshots().len() == count {
+                    sleep(Duration::from_secs(10)).await;
+                }
+                sleep(Duration::from_mins(3)).await;
+            };
+            if !is_undone {
+                next_set().await;
+            }
+            assert_eq!(operator.states(&[RESTORE[0], RESTORE[1], "--snapshot", &good]).await, ["restored"]);
+            if is_undone {
+                next_set().await;
+                assert_eq!(operator.states(&UNDO).await, ["undone"]);
+            }
+            let before = world.volumes_of(POD);
+            world.region.lose_zone(HOME, Outage::Fails);
+            world.cut_off(true);
+            let by_time =
+                operator.command(&["recover", "--zone", HOME, "--at=0s", "--dry-run"]).await.remove(0);
+            let recovered = operator.command(&["recover", "--zone", HOME]).await.remove(0);
+            assert!(by_time["state"] == "planned" && by_time["set"] != *good, "{by_time}");
+            assert!(recovered["state"] == "restored" && recovered["set"] == *good, "{recovered}");
+            assert!(text(&recovered["notes"][0]).contains(text(&by_time["set"])), "{recovered}");
+
+            world.region.end_outages();
+            world.cut_off(false);
+            sleep(Duration::from_mins(2)).await;
+            let undo = Vec::from_iter(text(&recovered["undo"]).split(' ').skip(1));
+            assert_eq!(operator.states(&undo).await, ["undone"]);
+            assert_eq!(world.volumes_of(POD), before);
+        });
+    }
 }
 
 #[test]

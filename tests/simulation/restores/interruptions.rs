@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::sleep;
-use zonal_csi::sandbox::Outage;
+use zonal_csi::sandbox::{Fault, Outage};
 
 use super::{
     UNDO,
@@ -12,6 +13,7 @@ use super::{
     operator::{Operator, POD, eventually},
     world::{HOME, text},
 };
+use crate::support::cluster::CLAIMS;
 
 const RECOVER: [&str; 3] = ["recover", "--zone", HOME];
 
@@ -91,6 +93,23 @@ fn another_command_does_not_resume_what_somebody_has_interrupted_unasked() {
         let unasked = operator.run_in(&cluster.new_process(), 0, &RECOVER).await;
         assert!(unasked.unwrap_err().to_string().contains("add --yes"));
         assert_eq!(world.volumes_of(POD), before);
+    });
+}
+
+#[test]
+fn no_schedule_deletes_the_set_of_an_unfinished_restore() {
+    given_a_set(1, async |operator @ Operator { world, .. }| {
+        let set = Vec::from_iter(world.region.snapshots().into_iter().map(|snapshot| snapshot.id));
+        world.region.inject(Fault::hang("CreateVolume"));
+        kill_at(operator, "preparing", &RESTORE).await;
+        let annotations = json!({"zonal.ebs.csi/snapshots": "every=2m, last=1"});
+        world.edit(CLAIMS, "data-db-0", json!({"metadata": {"annotations": annotations}}));
+        sleep(Duration::from_mins(12)).await;
+        assert_eq!(world.region.volumes().len(), 2, "no volume keeps the set");
+        assert!(world.region.calls().count("DeleteSnapshot") >= 4);
+        assert!(set.iter().all(|id| world.region.snapshots().iter().any(|left| left.id == *id)));
+        world.region.clear_faults();
+        assert_eq!(operator.states(&RESTORE).await, ["restored"]);
     });
 }
 

@@ -9,7 +9,7 @@ use kube::{
 
 use super::{ClaimCatalog, SYSTEM_NAMESPACE};
 use crate::{
-    model::{Error, Kind, Result, restore::Record},
+    model::{Error, Kind, Result, dashed, restore::Record},
     orchestrator::{
         catalog::{Catalog, Stored},
         kubernetes::{
@@ -36,7 +36,7 @@ impl ClaimCatalog {
     }
 
     fn lease_name(&self, record: &Record) -> String {
-        format!("{}-restore-{}", self.driver().to_ascii_lowercase().replace('.', "-"), record.key())
+        format!("{}-restore-{}", dashed(self.driver()), record.key())
     }
 
     pub(super) async fn list_records(&self, namespace: Option<&str>) -> Result<Vec<Stored>> {

@@ -12,7 +12,7 @@ use kube::{
 
 use crate::{
     model::{
-        Kind, Result,
+        Kind, Result, dashed,
         growth::{Records, read_pages},
     },
     orchestrator::kubernetes::api::{call, list},
@@ -62,7 +62,7 @@ pub(super) async fn store(
     number: usize,
     text: String,
 ) -> Result<()> {
-    let name = format!("{}-usage-{number}", driver.to_ascii_lowercase().replace('.', "-"));
+    let name = format!("{}-usage-{number}", dashed(driver));
     let metadata = ObjectMeta {
         name: Some(name.clone()),
         labels: Some([(USAGE.to_owned(), driver.to_owned())].into()),

@@ -1,25 +1,18 @@
 //! What sets and restores read and change on Nomad.
 
 mod names;
+mod records;
 mod schedules;
 
-use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
-use reqwest::Method;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
-use super::{
-    Listed, Nomad, STEWARD_NAMESPACE,
-    registration::describe,
-    variables::{Variable, segments},
-    workloads::Allocations,
-};
+use futures::future::BoxFuture;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Listed, Nomad, STEWARD_NAMESPACE, registration::describe, workloads::Allocations};
 use crate::{
-    model::{
-        Error, GIB, Map, Result, quoted,
-        restore::Record,
-        sets::{Platform, digest},
-    },
+    model::{Error, GIB, Map, Result, quoted, restore::Record, sets::Platform},
     orchestrator::{
         catalog::{Answer, Catalog, Held, Scheduled, Stored},
         kubernetes::events::Notice,
@@ -28,15 +21,15 @@ use crate::{
 
 /// Nomad's API gives a cluster no identity, so each namespace that has sets gets a random one.
 const ORIGIN: &str = "zonal-csi/origin";
-/// In a volume's own namespace, a tenant could write a record that names somebody else's snapshot or volume.
-const RECORDS: &str = "zonal-csi/restores/";
-const RECORD_ITEM: &str = "record";
+const READS_AT_ONCE: usize = 8;
 
 pub(crate) struct VolumeCatalog {
     allocations: Allocations,
     /// The namespace of the variables that hold schedules.
     home: String,
     known: tokio::sync::Mutex<schedules::Known>,
+    /// The records of restores as they were last listed, by their paths.
+    records: tokio::sync::Mutex<BTreeMap<String, Stored>>,
 }
 
 impl VolumeCatalog {
@@ -48,7 +41,12 @@ impl VolumeCatalog {
     }
 
     pub fn for_command(allocations: Allocations) -> Self {
-        Self { allocations, home: STEWARD_NAMESPACE.to_owned(), known: Default::default() }
+        Self {
+            allocations,
+            home: STEWARD_NAMESPACE.to_owned(),
+            known: Default::default(),
+            records: Default::default(),
+        }
     }
 
     fn nomad(&self, namespace: &str) -> Nomad {
@@ -88,41 +86,6 @@ impl VolumeCatalog {
             gib: u32::try_from(bytes[0].max(bytes[1]).div_ceil(GIB)).unwrap_or(u32::MAX),
             description: describe(&found),
         }))
-    }
-
-    fn folder(&self, namespace: Option<&str>) -> String {
-        let own = namespace.map(|namespace| format!("{:.8}/", digest(namespace))).unwrap_or_default();
-        format!("{RECORDS}{}/{own}", self.driver().to_ascii_lowercase().replace('.', "-"))
-    }
-
-    fn path(&self, record: &Record) -> String {
-        self.folder(Some(&record.namespace)) + &record.key()
-    }
-
-    async fn read_record(&self, path: &str) -> Result<Option<Stored>> {
-        let Some(variable) = self.nomad(STEWARD_NAMESPACE).variable(path).await? else { return Ok(None) };
-        let text = variable.items.get(RECORD_ITEM).map_or("", String::as_str);
-        let record = Record::read(text, &format!("the variable {path} of namespace {STEWARD_NAMESPACE}"))?;
-        Ok(Some(Stored { record, version: variable.modify_index.to_string() }))
-    }
-
-    async fn list_records(&self, namespace: Option<&str>) -> Result<Vec<Stored>> {
-        let listed = self.nomad(STEWARD_NAMESPACE).variables(&self.folder(namespace)).await?;
-        let read = |it: Variable| async move { self.read_record(&it.path).await };
-        let found: Vec<_> = stream::iter(listed).map(read).buffered(8).try_collect().await?;
-        let is_wanted = |it: &Stored| namespace.is_none_or(|namespace| namespace == it.record.namespace);
-        Ok(found.into_iter().flatten().filter(is_wanted).collect())
-    }
-
-    async fn write_record(&self, record: &Record, version: Option<&str>) -> Result<Option<String>> {
-        let (nomad, path) = (self.nomad(STEWARD_NAMESPACE), self.path(record));
-        let request = nomad.request(Method::PUT, &segments(&path)).query(&[("cas", version.unwrap_or("0"))]);
-        let request = request.json(&json!({"Items": {RECORD_ITEM: json!(record).to_string()}}));
-        let doing = format!("write the restore's record in {RECORDS} of namespace {STEWARD_NAMESPACE}");
-        let Some(reply) = nomad.send_unless_conflict(&doing, request).await? else { return Ok(None) };
-        let written: Variable = serde_json::from_slice(&reply)
-            .map_err(|error| Error::unavailable(format!("could not {doing}: {error}")))?;
-        Ok(Some(written.modify_index.to_string()))
     }
 }
 

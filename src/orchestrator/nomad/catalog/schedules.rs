@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 
-use super::VolumeCatalog;
+use super::{READS_AT_ONCE, VolumeCatalog};
 use crate::{
     model::Result,
     orchestrator::{
@@ -13,8 +13,6 @@ use crate::{
         nomad::{Allocation, Listed, settings::Settings},
     },
 };
-
-const READS_AT_ONCE: usize = 8;
 
 /// What need not be read again while its modify index stays.
 #[derive(Default)]

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     model::{
-        Error, Result, VolumeId,
+        Error, Result, VolumeId, dashed,
         growth::{Records, read_pages},
         quoted,
     },
@@ -106,7 +106,7 @@ impl NomadCluster {
     }
 
     fn pages(&self) -> String {
-        format!("{PAGES}{}/", self.driver.to_ascii_lowercase().replace('.', "-"))
+        format!("{PAGES}{}/", dashed(&self.driver))
     }
 }
 
