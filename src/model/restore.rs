@@ -25,6 +25,9 @@ pub(crate) struct Record {
     /// The set's id, or that of a snapshot which belongs to none.
     pub set: String,
     pub taken: Timestamp,
+    /// When it was planned.
+    #[serde(default)]
+    pub began: Timestamp,
     /// No call about this zone's volumes is needed, and no node of it is waited for.
     pub lost_zone: Option<Zone>,
     pub initialization_rate: Option<u32>,
@@ -38,6 +41,8 @@ pub(crate) struct Record {
     pub is_set_aside: bool,
     /// It was given up, and the volumes that it made could not be deleted.
     pub has_leftovers: bool,
+    /// What has gone wrong since its swap began, for any other command that reports the same restore.
+    pub failure: Option<String>,
     /// The process that is carrying it out, which keeps writing the record to show that it lives.
     pub runner: Option<String>,
     pub writes: u64,
@@ -135,6 +140,11 @@ impl Record {
             _ if self.is_undoing => (self.stage, self.is_undoing) = (Stage::Done, false),
             _ => (self.stage, self.has_leftovers) = (Stage::Discarded, true),
         }
+    }
+
+    /// Whether any of its claims is to have a volume in this zone in the end.
+    pub fn leads_to(&self, zone: &Zone) -> bool {
+        self.claims.iter().filter_map(|claim| claim.exchange(self.is_undoing)).any(|(_, to)| to.zone == *zone)
     }
 
     /// Whether the old volumes have their names, or are getting them back.

@@ -11,6 +11,7 @@ mod migrate;
 mod monitoring;
 mod nomad;
 mod on_demand;
+mod restores;
 mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;

@@ -41,6 +41,8 @@ pub struct Servers {
     pub forbidden: Option<&'static str>,
     /// Something that happens just before the next request that begins with this method and path.
     pub interruption: Option<(&'static str, Interruption)>,
+    /// The plugin gets no answer about the volumes of this zone.
+    pub lost_zone: Option<&'static str>,
     /// The last of this many more writes takes effect, but neither it nor any later request is answered.
     pub writes_until_silence: Option<u32>,
 }
@@ -71,6 +73,7 @@ impl Nomad {
             evaluated_with: None,
             forbidden: None,
             interruption: None,
+            lost_zone: None,
             writes_until_silence: None,
         })))
     }
@@ -137,18 +140,57 @@ impl Servers {
         (StatusCode::OK, "{}".into())
     }
 
-    fn write(&mut self, path: &[&str], query: &BTreeMap<String, String>, body: &Value) -> Reply {
+    /// Nomad has the plugin look at each volume, and stores none unless all have passed.
+    fn register_all(&mut self, namespace: &str, volumes: &[Value]) -> Reply {
+        for volume in volumes {
+            let Some(id) = volume["ExternalID"].as_str() else {
+                return (StatusCode::INTERNAL_SERVER_ERROR, "validation: missing plugin id".into());
+            };
+            if self.region.volume(id).is_none_or(|it| Some(&*it.zone) == self.lost_zone) {
+                return (StatusCode::INTERNAL_SERVER_ERROR, "controller validate volume: Unavailable".into());
+            }
+        }
+        for volume in volumes {
+            let (id, external) = (volume["ID"].as_str().unwrap(), volume["ExternalID"].as_str().unwrap());
+            assert!(
+                !self.volumes.iter().any(|it| it["ID"] == id && it["Namespace"] == namespace),
+                "{id} is taken"
+            );
+            let stored = self.register(namespace, id, external, None);
+            (stored["Topologies"], stored["Secrets"]) =
+                (volume["Topologies"].clone(), volume["Secrets"].clone());
+        }
+        (StatusCode::OK, "{}".into())
+    }
+
+    fn write(
+        &mut self,
+        method: &Method,
+        path: &[&str],
+        query: &BTreeMap<String, String>,
+        body: &Value,
+    ) -> Reply {
         let namespace = &query["namespace"];
         match path {
+            ["volume", "csi", id] if method == Method::DELETE => {
+                self.volumes.retain(|it| it["ID"] != *id || it["Namespace"] != **namespace);
+            }
             ["volume", "csi", _, "create"] => return self.create(namespace, &body["Volumes"][0]),
+            ["volume", "csi", _] => return self.register_all(namespace, body["Volumes"].as_array().unwrap()),
             ["job", "db", "evaluate"] => self.evaluated_with = Some(self.volumes.len()),
             ["var", path @ ..] => {
-                let current = self.variables.get(&(namespace.clone(), path.join("/")));
-                let index = current.map_or("0".to_owned(), |it| it["ModifyIndex"].to_string());
+                let key = (namespace.clone(), path.join("/"));
+                let index =
+                    self.variables.get(&key).map_or("0".to_owned(), |it| it["ModifyIndex"].to_string());
                 if query.get("cas").is_some_and(|expected| *expected != index) {
                     return (StatusCode::CONFLICT, "{}".into());
                 }
-                self.put_variable(namespace, &path.join("/"), body["Items"].clone());
+                if method == Method::DELETE {
+                    self.variables.remove(&key);
+                } else {
+                    self.put_variable(namespace, &key.1, body["Items"].clone());
+                    return (StatusCode::OK, self.variables[&key].to_string());
+                }
             }
             _ => return (StatusCode::NOT_FOUND, "not found".into()),
         }
@@ -171,7 +213,8 @@ impl Servers {
             ["node", id] => find(self.clients.clone(), id),
             ["jobs"] => Some(visible(&self.jobs).into()),
             ["job", id] => find(visible(&self.jobs), id),
-            ["job", _, "allocations"] => Some(json!(self.allocations)),
+            ["namespace", name] => Some(json!({ "Name": name })),
+            ["allocations"] | ["job", _, "allocations"] => Some(json!(self.allocations)),
             ["job", _, "evaluations"] => Some(json!(self.evaluations)),
             ["volumes"] => Some(visible(&self.volumes).into()),
             ["volume", "csi", id] => find(visible(&self.volumes), id),
@@ -197,6 +240,17 @@ impl Servers {
         }
     }
 
+    /// How often a restore renews its record depends on how busy the machine is, so those writes are not counted.
+    fn only_renews(&self, path: &[&str], body: &Value) -> bool {
+        let essence = |variable: &Value| {
+            let mut record: Value = serde_json::from_str(variable["Items"]["record"].as_str()?).ok()?;
+            (record["writes"], record["unsettled_until"]) = (Value::Null, Value::Null);
+            Some(record)
+        };
+        let stored = self.variables.get(&("zonal-csi".to_owned(), path[1..].join("/"))).and_then(essence);
+        stored.is_some() && stored == essence(body)
+    }
+
     /// Returns `None` for a request that is never answered.
     fn serve(
         &mut self,
@@ -219,8 +273,9 @@ impl Servers {
             self.read(&path, query)
                 .map_or((StatusCode::NOT_FOUND, "not found".into()), |it| (StatusCode::OK, it.to_string()))
         } else {
-            self.writes_until_silence = self.writes_until_silence.map(|left| left - 1);
-            self.write(&path, query, body)
+            let count = u32::from(!self.only_renews(&path, body));
+            self.writes_until_silence = self.writes_until_silence.map(|left| left - count);
+            self.write(method, &path, query, body)
         };
         (self.writes_until_silence != Some(0)).then_some(reply)
     }

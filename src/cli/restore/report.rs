@@ -194,7 +194,8 @@ impl Row {
         let replaces = record.claims.iter().any(|claim| claim.old.is_some());
         (self.set, self.taken) = (Some(record.set.clone()), Some(record.taken));
         let age = u64::try_from(restorer.now().duration_since(record.taken).as_secs()).unwrap_or(0);
-        self.loses_seconds = self.loses_seconds.or((replaces && self.state == State::Planned).then_some(age));
+        let loses = replaces && record.is_before_swap() && !record.goes_back();
+        self.loses_seconds = self.loses_seconds.or(loses.then_some(age));
         self.to = record.claims.first().map(|claim| claim.wanted.zone.clone());
         self.volumes = record.claims.iter().map(volume).collect();
         self.undo = (replaces && self.state == State::Restored).then(|| restorer.command(record) + " --undo");
@@ -207,15 +208,13 @@ impl Row {
         let taken = self.taken.unwrap_or_default().strftime("%F %T UTC");
         let set = format!("{} of {taken}", self.set.as_deref().unwrap_or_default());
         let again = |text| if errand == Errand::Many { "" } else { text };
+        let loss =
+            self.loses_seconds.map(|seconds| format!(", and loses up to {} of writes", roughly(seconds)));
+        let loss = loss.unwrap_or_default();
         match self.state {
-            State::Planned => {
-                let loss = self
-                    .loses_seconds
-                    .map(|seconds| format!(", and loses up to {} of writes", roughly(seconds)));
-                format!("{workload} is to be restored in {to} from {set}{}", loss.unwrap_or_default())
-            }
+            State::Planned => format!("{workload} is to be restored in {to} from {set}{loss}"),
             State::Unfinished => {
-                format!("{workload} is being restored in {to} from {set}, which is to be finished")
+                format!("{workload} is being restored in {to} from {set}, which is to be finished{loss}")
             }
             State::UndoPlanned => {
                 format!("{workload} is to get back the volumes that it had before its restore from {set}")

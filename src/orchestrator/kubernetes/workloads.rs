@@ -27,9 +27,19 @@ use crate::{
 
 pub(crate) struct Pods(pub Stranded);
 
+/// By the namespace and the name of each one's claim.
+type ByClaim = BTreeMap<(String, String), PersistentVolume>;
+
 /// The PersistentVolumes by the namespace and the name of their claims. During a move, that is the old one.
-pub(super) async fn claimed_volumes(client: &Client) -> Result<BTreeMap<(String, String), PersistentVolume>> {
-    let mut volumes = BTreeMap::new();
+pub(super) async fn claimed_volumes(client: &Client) -> Result<ByClaim> {
+    let (mut bound, moving) = bound_and_moving(client).await?;
+    bound.extend(moving);
+    Ok(bound)
+}
+
+/// Returns the PersistentVolumes that are bound and that no move has a record on, and those that one has.
+pub(super) async fn bound_and_moving(client: &Client) -> Result<(ByClaim, ByClaim)> {
+    let (mut bound, mut moving) = (ByClaim::new(), ByClaim::new());
     let add = |mut volume: PersistentVolume| {
         let Some(key) =
             objects::claim_of(&volume).map(|(namespace, name)| (namespace.to_owned(), name.to_owned()))
@@ -38,13 +48,13 @@ pub(super) async fn claimed_volumes(client: &Client) -> Result<BTreeMap<(String,
         };
         volume.metadata.managed_fields = None;
         if volume.labels().contains_key(MOVE) {
-            volumes.insert(key, volume);
+            moving.insert(key, volume);
         } else if volume.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Bound") {
-            volumes.entry(key).or_insert(volume);
+            bound.entry(key).or_insert(volume);
         }
     };
     visit("list the PersistentVolumes", Api::all(client.clone()), ListParams::default(), add).await?;
-    Ok(volumes)
+    Ok((bound, moving))
 }
 
 /// Names the pods that are replicas of one another.

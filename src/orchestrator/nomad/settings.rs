@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-const PREFIX: &str = "zonal-csi/volumes/";
+pub(super) const PREFIX: &str = "zonal-csi/volumes/";
 const CEILING: &str = "grow_up_to";
 const DRY_RUN: &str = "grow_dry_run";
 const SCHEDULE: &str = "snapshots";

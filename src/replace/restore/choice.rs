@@ -8,11 +8,11 @@ use super::Target;
 use crate::{
     model::{
         Error, Result, SnapshotId, listed,
-        restore::Stage,
+        restore::{Record, Replacement, Stage},
         sets::{Member, Platform, Set},
         shell_word, tags,
     },
-    orchestrator::catalog::Stored,
+    orchestrator::{catalog::Stored, workloads::Holding},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -83,26 +83,30 @@ pub(super) fn choose<'a>(
     }))
 }
 
-/// Whether a set has writes that somebody has discarded since, with a restore or by undoing one.
-pub(super) fn is_abandoned(set: &Set, target: &Target, earlier: &[Stored]) -> bool {
-    let records = earlier.iter().map(|stored| &stored.record);
-    let finished =
-        records.filter(|record| record.namespace == target.namespace && record.stage == Stage::Done);
-    target.claims.iter().filter_map(|claim| set.member(claim)).any(|member| {
-        let restores = finished.clone().filter_map(|record| {
-            Some((record, record.claims.iter().find(|claim| claim.name == member.claim)?))
-        });
-        let (undone, standing): (Vec<_>, Vec<_>) = restores.partition(|(record, _)| record.is_undoing);
+/// Whether a set has writes that somebody has discarded since, with a restore or by undoing one. A set of one of the
+/// `present` volumes never has.
+pub(super) fn is_abandoned(set: &Set, target: &Target, earlier: &[Stored], present: &[Holding]) -> bool {
+    let records = earlier.iter().map(|stored| &stored.record).filter(|it| it.namespace == target.namespace);
+    let is_swapped =
+        |record: &Record| matches!(record.stage, Stage::Swapping | Stage::Starting | Stage::Done);
+    let is_discarded = |member: &Member| {
+        let own = records
+            .clone()
+            .filter_map(|it| Some((it, it.claims.iter().find(|claim| claim.name == member.claim)?)));
+        let (undone, standing): (Vec<_>, Vec<_>) = own
+            .filter(|(record, _)| is_swapped(record) || record.is_undoing)
+            .partition(|(record, _)| is_swapped(record) && record.is_undoing);
+        let went_back = |(record, claim): &(&Record, &Replacement)| {
+            let is_of_old = claim.old.as_ref().is_some_and(|old| old.volume == member.volume);
+            set.taken > record.taken && (set.taken <= record.began || is_of_old)
+        };
         let last = standing.iter().map(|(record, _)| record).max_by_key(|record| record.serial);
-        let was_replaced = standing
-            .iter()
-            .any(|(_, claim)| claim.old.as_ref().is_some_and(|old| old.volume == member.volume));
-        let was_undone = undone.iter().any(|(_, claim)| claim.new.as_ref() == Some(&member.volume));
-        match last {
-            Some(record) if record.set == set.id => false,
-            _ => was_undone || (was_replaced && last.is_some_and(|record| set.taken > record.taken)),
-        }
-    })
+        last.is_none_or(|record| record.set != set.id)
+            && (standing.iter().any(went_back)
+                || undone.iter().any(|(_, claim)| claim.new.as_ref() == Some(&member.volume)))
+    };
+    let members = target.claims.iter().filter_map(|claim| set.member(claim));
+    members.filter(|member| present.iter().all(|it| it.volume != member.volume)).any(is_discarded)
 }
 
 /// The sets of a claim that was deleted and made again may be of an empty volume. Returns a note about that.

@@ -27,7 +27,7 @@ pub(crate) use volumes::set_aside_later;
 
 use crate::{
     ec2::Ec2,
-    model::{Error, Zone, listed, restore::Record},
+    model::{Error, Result, Zone, listed, restore::Record, shell_word},
     orchestrator::{
         catalog::{Names, Stored},
         nomad::Spec,
@@ -131,6 +131,28 @@ impl Request {
     fn spec_file(&self, namespace: &str, id: &str) -> Option<&String> {
         let name = ClaimName::Nomad { namespace: namespace.to_owned(), id: id.to_owned() };
         self.specs.iter().find(|(spec, _)| spec.describes(&name)).map(|(_, file)| file)
+    }
+
+    /// Without the specification that a restore began with, Nomad would lose a volume's secrets and mount flags.
+    fn check_specs(&self, record: &Record, undoes: bool) -> Result<()> {
+        let is_given = |id| self.spec_file(&record.namespace, id).is_some();
+        let registered = record.claims.iter().filter(|claim| !undoes || claim.old.is_some());
+        let mut lacking = registered.filter(|claim| !is_given(&claim.name) && !is_given(&claim.wanted.claim));
+        lacking.find_map(|claim| Some((&claim.name, claim.spec.as_ref()?))).map_or(Ok(()), |(name, file)| {
+            Err(Error::precondition(format!(
+                "{name} was restored with its specification; pass that again: --spec {}",
+                shell_word(file)
+            )))
+        })
+    }
+
+    /// Goes on with a restore in the direction that it has.
+    fn resumption(&self, stored @ Stored { record, .. }: &Stored) -> Action {
+        match self.check_specs(record, record.goes_back()) {
+            Err(error) if record.is_unfinished() => Action::Refuse(error),
+            _ if record.goes_back() => Action::Undo(stored.clone()),
+            _ => Action::Resume(stored.clone()),
+        }
     }
 }
 

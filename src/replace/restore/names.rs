@@ -35,6 +35,20 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// An interrupted move or restore may have given a name to the volume that is now lost, and left its record.
+    pub async fn forget_earlier_swaps(&self, record: &Record) -> Result<()> {
+        for (claim, old) in record.claims.iter().filter_map(|claim| Some((claim, claim.old.as_ref()?))) {
+            let found = self.binding(record, claim).await?;
+            let Some(earlier) = found.filter(|it| *it.volume() != old.volume) else { continue };
+            let held = self.retrying(|| self.restorer.names.holder(&record.namespace, &claim.name)).await?;
+            if held.is_some_and(|held| held.volume == old.volume) {
+                let volume = self.stand_in(claim, old)?;
+                self.retrying(|| earlier.binding().forget(&volume)).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Keeps moves and growth away from the claims, but not workloads.
     pub async fn announce(&self, record: &Record) -> Result<()> {
         for (binding, to) in self.bindings.iter().zip(zones(record)) {

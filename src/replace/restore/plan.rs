@@ -117,11 +117,9 @@ impl Restorer<'_> {
             let command = self.command(record);
             let refuse = |text| Action::Refuse(Error::precondition(text));
             let action = match record.goes_back() {
-                true if request.only_resumes => Action::Undo(stored.clone()),
+                _ if request.only_resumes => request.resumption(stored),
                 true => refuse(format!("its restore is being undone; finish that first: {command} --undo")),
-                false if request.only_resumes || request.text == record.request => {
-                    Action::Resume(stored.clone())
-                }
+                false if request.text == record.request => request.resumption(stored),
                 false => refuse(format!(
                     "its restore from {} is unfinished; finish it with: {command} --resume; or give it up with: {command} --undo",
                     record.set
@@ -208,11 +206,12 @@ impl Restorer<'_> {
         }
         let all = Vec::from_iter(self.ec2.zones(|known| !known.is_empty()).await?.into_values());
         // The caller's token may not read nodes, which only improve the choice.
-        let read = || async {
-            self.names.nodes().await.unwrap_or_default().reporting.into_values().flatten().collect()
-        };
-        let known = self.zones_with_nodes.get_or_init(read).await;
-        let with_nodes = Vec::from_iter(all.iter().filter(|zone| known.contains(*zone)).cloned());
+        let read =
+            || async { self.names.nodes().await.map(|it| it.reporting.into_values().flatten().collect()) };
+        let known = self.zones_with_nodes.get_or_try_init(read).await;
+        let with_nodes = Vec::from_iter(
+            all.iter().filter(|zone| known.as_ref().is_ok_and(|it| it.contains(*zone))).cloned(),
+        );
         let choices =
             [&request.to, &with_nodes, &all].into_iter().find(|zones| !zones.is_empty()).unwrap_or(&all);
         let earlier =

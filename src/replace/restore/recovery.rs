@@ -9,12 +9,14 @@ use super::{
     draft::{Draft, Source},
     plan::CHECKS_AT_ONCE,
     rivals::goes_on,
-    stranded::{Stranded, add_unused, by_workload, check_unshared, destination, still_reports},
+    stranded::{
+        Stranded, add_unused, by_workload, check_unshared, destination, own_node_reports, still_reports,
+    },
 };
 use crate::{
-    model::{Result, Zone, sets::Set},
+    model::{Result, Zone, restore::Record, sets::Set},
     orchestrator::{
-        catalog::{Held, Stored},
+        catalog::{Held, Nodes, Stored},
         workloads::{Holding, Scope},
     },
     sets,
@@ -31,7 +33,6 @@ impl Restorer<'_> {
         let mut records = self.names.restores(None).await?;
         records.retain(|stored| lost.scope.includes(&stored.record.namespace));
         let (there, sets) = self.claims_in(lost).await?;
-        let mut tasks = earlier_recoveries(&records, &lost.zone);
         let mut origins = BTreeMap::new();
         for namespace in BTreeSet::from_iter(there.iter().map(|holding| holding.claim.parts().0)) {
             origins.insert(namespace, self.origin(namespace, request).await?);
@@ -44,6 +45,7 @@ impl Restorer<'_> {
         }
 
         let (nodes, mut room) = (self.names.nodes().await?, cluster.room().await?);
+        let mut tasks = self.earlier_recoveries(&records, &stranded, &nodes, (lost, request));
         let (mut used, mut drafts) = (BTreeMap::new(), Vec::new());
         for group @ Stranded { target, .. } in &stranded {
             let is_rival = |it: &&Stored| it.record.occupies(&target.namespace, &target.claims);
@@ -61,7 +63,7 @@ impl Restorer<'_> {
             }
             if let Some(rival) = rivals.iter().find(|it| !self.can_supersede(target, &it.record, &lost.zone))
             {
-                self.finish_first(target, rival, &lost.zone, &mut tasks);
+                self.finish_first(target, rival, &lost.zone, request, &mut tasks);
                 continue;
             }
             let planned = check_unshared(group, &stranded).and_then(|()| {
@@ -70,7 +72,7 @@ impl Restorer<'_> {
                     target,
                     origin(&target.namespace),
                     &request.point,
-                    &records,
+                    (&records, &there),
                 )?;
                 Ok((source, destination(group, &mut *room, &nodes, &lost.zone, &request.to, &mut used)?))
             });
@@ -87,6 +89,38 @@ impl Restorer<'_> {
         }
         tasks.sort_by_key(|task| task.target.name());
         Ok(tasks)
+    }
+
+    /// Resumes what is unfinished, and tries again to tag the old volumes of what is finished.
+    fn earlier_recoveries(
+        &self,
+        records: &[Stored],
+        stranded: &[Stranded],
+        nodes: &Nodes,
+        (lost, request): (&LostZone, &Request),
+    ) -> Vec<Task> {
+        // The zone may have come back since, and the workload have gone on with its old volumes.
+        let objection = |record: &Record| {
+            let own = stranded.iter().find(|it| record.has_any(&it.target.namespace, &it.target.claims));
+            match own {
+                None => lost.scope.selector.as_ref().map(|_| "--selector does not match it".to_owned()),
+                Some(group) => own_node_reports(group, nodes).filter(|_| !lost.includes_reporting),
+            }
+        };
+        let task = |stored @ Stored { record, .. }: &Stored| {
+            let skip = |reason| {
+                let command = self.command(record);
+                Action::Skip(format!(
+                    "{reason}; its recovery is unfinished, so finish that with: {command} --resume; or give it up with: {command} --undo"
+                ))
+            };
+            let objection = objection(record).filter(|_| record.is_before_swap());
+            Task::new(Target::of(record), objection.map_or_else(|| request.resumption(stored), skip))
+        };
+        let is_open = |it: &&Stored| {
+            goes_on(&it.record, &lost.zone) && (it.record.is_unfinished() || !it.record.is_set_aside)
+        };
+        records.iter().filter(is_open).map(task).collect()
     }
 
     /// Returns the selected namespaces' claims in the zone, and their sets.
@@ -115,19 +149,27 @@ impl Restorer<'_> {
         target: &Target,
         origin: Option<&str>,
         point: &Point,
-        earlier: &[Stored],
+        (earlier, there): (&[Stored], &[Holding]),
     ) -> Result<Source> {
         let newest = choice::choose(sets, target, origin, point)?;
-        let is_current = |set: &&Set| !choice::is_abandoned(set, target, earlier);
-        let current = choice::choose(sets.iter().filter(is_current), target, origin, point);
-        let set = current.ok().filter(|_| matches!(point, Point::Latest)).unwrap_or(newest);
+        if !matches!(point, Point::Latest) || !choice::is_abandoned(newest, target, earlier, there) {
+            return self.source(newest, &target.claims, point);
+        }
+        let is_current = |set: &&Set| !choice::is_abandoned(set, target, earlier, there);
+        let (set, note) = match choice::choose(sets.iter().filter(is_current), target, origin, point) {
+            Ok(set) => (
+                set,
+                format!(
+                    "the newer {} is passed over, because a restore or an undo has gone back from it",
+                    newest.id
+                ),
+            ),
+            Err(_) => {
+                (newest, "a restore or an undo has gone back from this set, but there is no other".to_owned())
+            }
+        };
         let mut source = self.source(set, &target.claims, point)?;
-        source.notes.extend((set.id != newest.id).then(|| {
-            format!(
-                "the newer {} is passed over, because a restore or an undo has gone back from it",
-                newest.id
-            )
-        }));
+        source.notes.push(note);
         Ok(source)
     }
 
@@ -171,12 +213,4 @@ impl Restorer<'_> {
         self.supersede(&mut task, earlier);
         task
     }
-}
-
-/// Resumes what is unfinished, and tries again to tag the old volumes of what is finished.
-fn earlier_recoveries(records: &[Stored], zone: &Zone) -> Vec<Task> {
-    let is_open =
-        |it: &&Stored| goes_on(&it.record, zone) && (it.record.is_unfinished() || !it.record.is_set_aside);
-    let resume = |it: &Stored| Task::new(Target::of(&it.record), Action::Resume(it.clone()));
-    records.iter().filter(is_open).map(resume).collect()
 }

@@ -1,7 +1,7 @@
 //! What a restore does about unfinished ones that have some of its claims. Only a recovery takes over from those,
 //! because they may need the zone that is lost.
 
-use super::{Action, Restorer, Target, Task, journal, stages::Run};
+use super::{Action, Request, Restorer, Target, Task, journal, stages::Run};
 use crate::{
     model::{
         Error, Result, Zone, listed,
@@ -17,15 +17,15 @@ pub(super) fn goes_on(record: &Record, lost: &Zone) -> bool {
 }
 
 impl Restorer<'_> {
-    /// During a swap, Kubernetes may have a volume reserved for a claim, and needs no answer from EC2 to finish.
-    fn can_close(&self, rival: &Record) -> bool {
-        rival.stage != Stage::Swapping || self.names.platform() == Platform::Nomad
+    /// A swap is finished if it can be. Only Nomad asks EC2 about the volume that gets a name.
+    fn can_close(&self, rival: &Record, lost: &Zone) -> bool {
+        rival.stage != Stage::Swapping || (self.names.platform() == Platform::Nomad && rival.leads_to(lost))
     }
 
     pub(super) fn can_supersede(&self, target: &Target, rival: &Record, lost: &Zone) -> bool {
         !goes_on(rival, lost)
             && rival.names().all(|name| target.claims.iter().any(|claim| claim == name))
-            && self.can_close(rival)
+            && self.can_close(rival, lost)
     }
 
     /// Has a recovery that is to begin close the unfinished restores of its claims.
@@ -34,26 +34,43 @@ impl Restorer<'_> {
         for Stored { record, .. } in earlier {
             if record.occupies(&own.namespace, &task.target.claims) {
                 own.supersedes.push(record.id.clone());
-                task.notes.push(format!(
-                    "its unfinished restore from {} is given up; once the zone is back, this deletes what that made: {} --resume",
-                    record.set,
-                    self.command(record)
-                ));
+                let left = match record.stage {
+                    Stage::Swapping => {
+                        "; zonal-csi volumes will list any volume that it has left as an orphan".to_owned()
+                    }
+                    _ if record.is_undoing || record.stage == Stage::Starting => String::new(),
+                    _ => format!(
+                        "; once the zone is back, this deletes what that made: {} --resume",
+                        self.command(record)
+                    ),
+                };
+                task.notes.push(format!("its unfinished restore from {} is given up{left}", record.set));
             }
         }
     }
 
     /// Resumes a restore that a recovery cannot take over from, and leaves the recovery to the next command.
-    pub(super) fn finish_first(&self, target: &Target, rival: &Stored, lost: &Zone, tasks: &mut Vec<Task>) {
+    pub(super) fn finish_first(
+        &self,
+        target: &Target,
+        rival: &Stored,
+        lost: &Zone,
+        request: &Request,
+        tasks: &mut Vec<Task>,
+    ) {
         let record = &rival.record;
         if !goes_on(record, lost) && record.stage != Stage::Swapping {
             return tasks.push(Task::new(target.clone(), self.refusal_beside(record)));
         }
-        if tasks.iter().filter_map(Task::record).all(|other| other.id != record.id) {
-            let action = if record.goes_back() { Action::Undo } else { Action::Resume }(rival.clone());
-            let mut places = record.claims.iter().filter_map(|claim| claim.exchange(record.is_undoing));
-            let is_stranded = places.any(|(_, to)| to.zone == *lost);
-            tasks.push(Task { is_stranded, ..Task::new(Target::of(record), action) });
+        let own = Target::of(record);
+        if tasks
+            .iter()
+            .all(|task| (&task.target.namespace, &task.target.claims) != (&own.namespace, &own.claims))
+        {
+            tasks.push(Task {
+                is_stranded: record.leads_to(lost),
+                ..Task::new(own, request.resumption(rival))
+            });
         }
         let error =
             Error::precondition("an earlier restore of it must be finished first; then run this again");
@@ -70,7 +87,9 @@ impl Run<'_> {
             other.id != record.id && other.occupies(&record.namespace, &claims)
         };
         let may_close = |Stored { record: other, .. }: &Stored| {
-            record.supersedes.contains(&other.id) && !record.is_undoing && self.restorer.can_close(other)
+            record.supersedes.contains(&other.id)
+                && !record.is_undoing
+                && record.lost_zone.as_ref().is_some_and(|lost| self.restorer.can_close(other, lost))
         };
         let (superseded, others): (Vec<_>, Vec<_>) = all.into_iter().filter(is_rival).partition(may_close);
         if let Some(other) = others.first() {

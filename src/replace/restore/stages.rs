@@ -52,6 +52,9 @@ impl Restorer<'_> {
         };
         let journal = match Journal::open(self.ec2, self.names, like, needs_work, waiting).await? {
             Ok(journal) => journal,
+            Err(Record { failure: Some(failure), .. }) if undoes || like.is_unfinished() => {
+                return Err(Error::precondition(failure));
+            }
             Err(record) => return Ok(Outcome { record, notes: Vec::new() }),
         };
         let mut run = Run {
@@ -135,7 +138,10 @@ impl Run<'_> {
                 Stage::Done | Stage::Discarded => return Ok(()),
             };
             match next {
-                Ok(stage) => self.journal.write(|record| record.stage = stage).await?,
+                Ok(stage) => {
+                    let failure = self.failure.as_ref().map(|error| error.message.clone());
+                    self.journal.write(|record| (record.stage, record.failure) = (stage, failure)).await?
+                }
                 Err(error) => {
                     undoes = false;
                     self.give_up(error).await?;
@@ -181,6 +187,9 @@ impl Run<'_> {
             self.say("making the old volumes usable again");
             return self.volumes().reinstate(record).await;
         }
+        if record.lost_zone.is_some() {
+            self.forget_earlier_swaps(record).await?;
+        }
         self.bind(record).await?;
         self.announce(record).await?;
         self.say(&format!("making volumes from {}, while nothing else is touched", record.set));
@@ -191,6 +200,7 @@ impl Run<'_> {
     }
 
     async fn start(&mut self, record: &Record) -> Result<()> {
+        self.failure = record.failure.clone().map(Error::precondition);
         if self.bindings.is_empty() {
             // Nothing uses what is restored beside its original.
             for claim in record.claims.iter().filter(|claim| claim.name == claim.wanted.claim) {

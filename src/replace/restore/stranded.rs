@@ -78,14 +78,16 @@ pub(super) fn check_unshared(group: &Stranded, all: &[Stranded]) -> Result<()> {
 
 /// Says why the zone may not be lost for these claims. Those that are on no node go by any node of the zone.
 pub(super) fn still_reports(group: &Stranded, nodes: &Nodes, zone: &Zone) -> Option<String> {
-    let own = Vec::from_iter(group.users.iter().filter_map(|user| nodes.of_workloads.get(&user.name)));
-    let which = match &own[..] {
-        [] => {
-            format!("node {} in {zone}", nodes.reporting.iter().find(|(_, it)| it.as_ref() == Some(zone))?.0)
-        }
-        own => format!("its node {}", own.iter().find(|(_, reports)| *reports)?.0),
-    };
-    Some(format!("{which} still reports"))
+    if group.users.iter().any(|user| nodes.of_workloads.contains_key(&user.name)) {
+        return own_node_reports(group, nodes);
+    }
+    let (node, _) = nodes.reporting.iter().find(|(_, it)| it.as_ref() == Some(zone))?;
+    Some(format!("node {node} in {zone} still reports"))
+}
+
+pub(super) fn own_node_reports(group: &Stranded, nodes: &Nodes) -> Option<String> {
+    let mut own = group.users.iter().filter_map(|user| nodes.of_workloads.get(&user.name));
+    own.find(|(_, reports)| *reports).map(|(node, _)| format!("its node {node} still reports"))
 }
 
 /// Prefers the zone with the fewest replicas of the same set, and then the one that is `used` least. If no node has

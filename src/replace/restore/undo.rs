@@ -2,14 +2,18 @@
 
 use super::{Action, Request, Restorer, Target, Task};
 use crate::{
-    model::{Error, Result, restore::Record, shell_word},
-    orchestrator::catalog::Purpose,
+    model::{
+        Error, Result, listed,
+        restore::{Record, Replacement},
+    },
+    orchestrator::catalog::{Purpose, Stored},
 };
 
 impl Restorer<'_> {
     /// Plans to undo the last restore of each claim, or if the request `is_repeat`, the last that still stands.
     pub async fn plan_undo(&self, target: &Target, request: &Request) -> Result<Vec<Task>> {
-        let mut records = self.names.restores(Some(&target.namespace)).await?;
+        let all = self.names.restores(Some(&target.namespace)).await?;
+        let mut records = Vec::from_iter(&all);
         records.retain(|it| !request.is_repeat || !it.record.goes_back() || it.record.is_unfinished());
         records.sort_by_key(|it| std::cmp::Reverse((it.record.is_unfinished(), it.record.serial)));
         let mut tasks = Vec::<Task>::new();
@@ -17,7 +21,7 @@ impl Restorer<'_> {
             if tasks.iter().any(|task| task.target.claims.contains(&claim)) {
                 continue;
             }
-            let Some(stored) = records.iter().find(|it| it.record.names().any(|name| name == claim)) else {
+            let Some(&stored) = records.iter().find(|it| it.record.names().any(|name| name == claim)) else {
                 let error = Error::not_found("there is no restore of it to undo");
                 tasks.push(Task::new(
                     Target { claims: vec![claim], workload: None, ..target.clone() },
@@ -31,6 +35,7 @@ impl Restorer<'_> {
                 false => self
                     .check_undo(record, request, &mut notes)
                     .await
+                    .and_then(|()| check_one_moment(record, &all))
                     .map_or_else(Action::Refuse, |()| Action::Undo(stored.clone())),
             };
             tasks.push(Task { notes, ..Task::new(Target::of(record), action) });
@@ -39,17 +44,7 @@ impl Restorer<'_> {
     }
 
     async fn check_undo(&self, record: &Record, request: &Request, notes: &mut Vec<String>) -> Result<()> {
-        for claim in record.claims.iter().filter(|claim| claim.old.is_some()) {
-            if let Some(file) = &claim.spec
-                && request.spec_file(&record.namespace, &claim.name).is_none()
-            {
-                return Err(Error::precondition(format!(
-                    "{} was restored with its specification; pass that again: --spec {}",
-                    claim.name,
-                    shell_word(file)
-                )));
-            }
-        }
+        request.check_specs(record, true)?;
         if record.goes_back() || record.is_before_swap() {
             return Ok(());
         }
@@ -83,4 +78,24 @@ impl Restorer<'_> {
         }
         Ok(())
     }
+}
+
+/// A recovery may have taken over in the middle of another restore's swap, when only some of the names had changed hands.
+fn check_one_moment(record: &Record, all: &[Stored]) -> Result<()> {
+    let old = Vec::from_iter(record.claims.iter().filter_map(|claim| Some(&claim.old.as_ref()?.volume)));
+    let is_split = |Stored { record: earlier, .. }: &Stored| {
+        let has_its_old =
+            |claim: &Replacement| claim.old.as_ref().is_some_and(|it| old.contains(&&it.volume));
+        let has_its_new = |claim: &Replacement| claim.new.as_ref().is_some_and(|it| old.contains(&it));
+        record.supersedes.contains(&earlier.id)
+            && earlier.claims.iter().any(has_its_old)
+            && earlier.claims.iter().any(has_its_new)
+    };
+    if record.goes_back() || record.is_before_swap() || !all.iter().any(is_split) {
+        return Ok(());
+    }
+    Err(Error::precondition(format!(
+        "it was recovered in the middle of another restore, so {} are of two moments; restore a set instead",
+        listed(&old)
+    )))
 }

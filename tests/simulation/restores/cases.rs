@@ -58,6 +58,17 @@ fn two_commands_at_once_make_one_restore_and_a_third_does_nothing() {
 }
 
 #[test]
+fn two_commands_at_once_both_fail_if_the_workload_does_not_come_back() {
+    given_a_set(1, async |operator @ Operator { world, .. }| {
+        world.region.inject(Fault::error("AttachVolume", "UnauthorizedOperation"));
+        let (one, other) = futures::join!(operator.states(&RESTORE), operator.states(&RESTORE));
+        for states in [one, other] {
+            assert!(states[0].starts_with("failed") && states[0].contains("it is not ready"), "{states:?}");
+        }
+    });
+}
+
+#[test]
 fn undoing_again_goes_back_one_restore_at_a_time() {
     given_a_set(1, async |operator @ Operator { world, .. }| {
         let mut before = Vec::new();
@@ -268,7 +279,7 @@ fn a_recovery_spreads_replicas_skips_what_has_no_set_and_tags_the_old_volumes_la
 
 #[test]
 fn a_recovery_does_not_bring_back_what_a_restore_or_an_undo_went_back_from() {
-    for is_undone in [false, true] {
+    for (is_undone, is_replaced_twice) in [(false, false), (true, false), (false, true)] {
         given_a_set(1, async |operator @ Operator { world, .. }| {
             let good = world.region.snapshots().remove(0).tags["zonal.ebs.csi/set"].clone();
             let next_set = async || {
@@ -280,6 +291,11 @@ fn a_recovery_does_not_bring_back_what_a_restore_or_an_undo_went_back_from() {
             };
             if !is_undone {
                 next_set().await;
+            }
+            // As after a move, the newest set is then of volumes that no record names.
+            if is_replaced_twice {
+                assert_eq!(operator.states(&RESTORE).await, ["restored"]);
+                world.api.remove("leases", text(&world.api.all("leases")[0]["metadata"]["name"]));
             }
             assert_eq!(operator.states(&[RESTORE[0], RESTORE[1], "--snapshot", &good]).await, ["restored"]);
             if is_undone {

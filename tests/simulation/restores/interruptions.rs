@@ -13,8 +13,12 @@ use super::{
     operator::{Operator, POD, eventually},
     world::{HOME, text},
 };
-use crate::support::cluster::CLAIMS;
+use crate::{
+    cluster::ZONES,
+    support::cluster::{CLAIMS, VOLUMES},
+};
 
+const MOVE: &str = "zonal.ebs.csi/move";
 const RECOVER: [&str; 3] = ["recover", "--zone", HOME];
 
 async fn kill_at(operator: &Operator<'_>, stage: &str, line: &[&str]) {
@@ -93,6 +97,47 @@ fn another_command_does_not_resume_what_somebody_has_interrupted_unasked() {
         let unasked = operator.run_in(&cluster.new_process(), 0, &RECOVER).await;
         assert!(unasked.unwrap_err().to_string().contains("add --yes"));
         assert_eq!(world.volumes_of(POD), before);
+    });
+}
+
+#[test]
+fn a_recovery_that_was_interrupted_is_not_resumed_under_a_workload_that_is_back() {
+    given_a_set(1, async |operator @ Operator { world, .. }| {
+        let before = world.volumes_of(POD);
+        lose_the_zone(operator);
+        kill_at(operator, "preparing", &RECOVER).await;
+        let plan = operator.command(&[&RECOVER[..], &["--dry-run"]].concat()).await.remove(0);
+        assert!(plan["state"] == "unfinished" && plan["loses_seconds"].as_u64() >= Some(60), "{plan}");
+        let unselected = operator.states(&[&RECOVER[..], &["--selector=app=other"]].concat()).await;
+        assert!(unselected[0].starts_with("skipped --selector"), "{unselected:?}");
+        world.region.end_outages();
+        world.cut_off(false);
+        let states = operator.states(&RECOVER).await;
+        assert!(states[0].starts_with("skipped its node") && world.volumes_of(POD) == before, "{states:?}");
+        let advice = states[0].split_once("give it up with: zonal-csi ").unwrap().1;
+        assert_eq!(operator.states(&Vec::from_iter(advice.split(' '))).await, ["undone"]);
+        assert!(world.is_writing(POD) && world.volumes_of(POD) == before);
+    });
+}
+
+#[test]
+fn a_recovery_finds_a_claim_whose_move_into_the_lost_zone_has_left_its_record() {
+    given_a_set(1, async |operator @ Operator { world, .. }| {
+        let claim = world.api.get(CLAIMS, "data-db-0").unwrap();
+        assert_eq!(operator.states(&[RESTORE[0], RESTORE[1], "--to", ZONES[1]]).await, ["restored"]);
+        let record = json!({"to": ZONES[1], "claim": claim, "reclaimPolicy": "Delete", "stage": "replaced"});
+        let (labels, annotations) = (json!({MOVE: ZONES[1]}), json!({MOVE: record.to_string()}));
+        world.edit(
+            VOLUMES,
+            "pv-data-db-0",
+            json!({"metadata": {"labels": labels, "annotations": annotations}}),
+        );
+        let line = ["recover", "--zone", ZONES[1], "--even-if-reporting", "--to", ZONES[2]];
+        assert_eq!(operator.states(&line).await, ["restored"]);
+        let zones =
+            world.volumes_of(POD).unwrap().into_iter().map(|id| world.region.volume(&id).unwrap().zone);
+        assert!(world.is_writing(POD) && zones.eq([ZONES[2]; 2]));
+        assert!(world.api.all(VOLUMES).iter().all(|volume| volume["metadata"]["labels"][MOVE].is_null()));
     });
 }
 

@@ -20,7 +20,7 @@ use crate::{
             claim::{Claim, creation},
             objects,
             replacement::MOVE,
-            workloads::claimed_volumes,
+            workloads::bound_and_moving,
         },
         usage::ClaimName,
         workloads::{Holding, Movable, Workloads},
@@ -129,7 +129,10 @@ impl Names for ClaimCatalog {
             ))
         };
         Box::pin(async move {
-            Ok(claimed_volumes(&self.client()).await?.into_iter().filter_map(resident).collect())
+            // A claim that is bound to a move's copy is where that is.
+            let (bound, mut volumes) = bound_and_moving(&self.client()).await?;
+            volumes.extend(bound);
+            Ok(volumes.into_iter().filter_map(resident).collect())
         })
     }
 

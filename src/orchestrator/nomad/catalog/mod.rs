@@ -4,9 +4,10 @@ mod names;
 mod records;
 mod schedules;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -28,14 +29,17 @@ pub(crate) struct VolumeCatalog {
     /// The namespace of the variables that hold schedules.
     home: String,
     known: tokio::sync::Mutex<schedules::Known>,
-    /// The records of restores as they were last listed, by their paths.
-    records: tokio::sync::Mutex<BTreeMap<String, Stored>>,
+    /// By their folders.
+    records: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<records::Listing>>>>,
+    /// A person's token may lack a right that the steward's policy has.
+    is_for_command: bool,
 }
 
 impl VolumeCatalog {
     pub fn for_steward(nomad: Nomad, driver: String) -> Self {
         Self {
             home: nomad.namespace(),
+            is_for_command: false,
             ..Self::for_command(Allocations { nomad, driver, specs: Vec::new() })
         }
     }
@@ -46,11 +50,20 @@ impl VolumeCatalog {
             home: STEWARD_NAMESPACE.to_owned(),
             known: Default::default(),
             records: Default::default(),
+            is_for_command: true,
         }
     }
 
     fn nomad(&self, namespace: &str) -> Nomad {
         self.allocations.nomad.in_namespace(namespace)
+    }
+
+    /// A listing leaves out what the token may not see, whereas a read is refused.
+    async fn check_may_read(&self, namespace: &str, folder: &str) -> Result<()> {
+        if self.is_for_command {
+            self.nomad(namespace).variable(&format!("{folder}any")).await?;
+        }
+        Ok(())
     }
 
     async fn read_origin(&self, namespace: &str) -> Result<Option<String>> {

@@ -69,9 +69,9 @@ impl VolumeCatalog {
         let nomad = &self.allocations.nomad;
         let mut residents: Vec<_> = nomad.all_volumes().await?.into_iter().filter_map(resident).collect();
         // A move that the zone's loss has interrupted may have deregistered its volume.
-        for moving in nomad.moving_volumes(self.driver()).await?.into_iter().filter(|it| it.is_ours) {
-            if residents.iter().all(|(other, _)| other.claim != moving.claim) {
-                residents.push((moving, Vec::new()));
+        for (moving, zones) in nomad.recorded_places(self.driver(), true).await? {
+            if moving.is_ours && residents.iter().all(|(other, _)| other.claim != moving.claim) {
+                residents.push((moving, zones));
             }
         }
         Ok(residents)

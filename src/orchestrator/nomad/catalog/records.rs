@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::Method;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{READS_AT_ONCE, VolumeCatalog};
 use crate::{
@@ -21,6 +22,13 @@ use crate::{
 
 const RECORDS: &str = "zonal-csi/restores/";
 const RECORD_ITEM: &str = "record";
+
+/// The records in a folder, as they were when it was last listed.
+#[derive(Default)]
+pub(super) struct Listing {
+    began: Option<Instant>,
+    by_path: BTreeMap<String, Stored>,
+}
 
 impl VolumeCatalog {
     fn folder(&self, namespace: Option<&str>) -> String {
@@ -39,21 +47,33 @@ impl VolumeCatalog {
         Ok(Some(Stored { record, version: variable.modify_index.to_string() }))
     }
 
-    /// Each workload of a recovery lists them, so only those that have changed are read again.
+    /// Each workload of a recovery lists them. Those that wait together share a listing, which reads only what has changed.
     pub(super) async fn list_records(&self, namespace: Option<&str>) -> Result<Vec<Stored>> {
-        let (mut known, folder) = (self.records.lock().await, self.folder(namespace));
-        let listed = self.nomad(STEWARD_NAMESPACE).variables(&folder).await?;
-        let versions =
-            BTreeMap::from_iter(listed.into_iter().map(|it| (it.path, it.modify_index.to_string())));
-        known
-            .retain(|path, stored| !path.starts_with(&folder) || versions.get(path) == Some(&stored.version));
-        let unread = Vec::from_iter(versions.keys().filter(|path| !known.contains_key(*path)).cloned());
-        for some in unread.chunks(READS_AT_ONCE) {
-            let found = try_join_all(Vec::from_iter(some.iter().map(|path| self.read_record(path)))).await?;
-            known.extend(some.iter().zip(found).filter_map(|(path, stored)| Some((path.clone(), stored?))));
+        let (asked, folder) = (Instant::now(), self.folder(namespace));
+        let shared = self.records.lock().entry(folder.clone()).or_default().clone();
+        let mut last = shared.lock().await;
+        if last.began.is_none_or(|began| began <= asked) {
+            *last = self.list_again(&folder, &last).await?;
         }
         let is_wanted = |it: &&Stored| namespace.is_none_or(|namespace| namespace == it.record.namespace);
-        Ok(versions.keys().filter_map(|path| known.get(path)).filter(is_wanted).cloned().collect())
+        Ok(last.by_path.values().filter(is_wanted).cloned().collect())
+    }
+
+    async fn list_again(&self, folder: &str, last: &Listing) -> Result<Listing> {
+        let began = Some(Instant::now());
+        let listed = self.nomad(STEWARD_NAMESPACE).variables(folder).await?;
+        if listed.is_empty() {
+            self.check_may_read(STEWARD_NAMESPACE, folder).await?;
+        }
+        let read = |Variable { path, modify_index, .. }| async move {
+            let found = match last.by_path.get(&path).filter(|it| it.version == modify_index.to_string()) {
+                Some(unchanged) => Some(unchanged.clone()),
+                None => self.read_record(&path).await?,
+            };
+            Ok::<_, Error>(found.map(|stored| (path, stored)))
+        };
+        let found: Vec<_> = stream::iter(listed).map(read).buffered(READS_AT_ONCE).try_collect().await?;
+        Ok(Listing { began, by_path: found.into_iter().flatten().collect() })
     }
 
     pub(super) async fn write_record(

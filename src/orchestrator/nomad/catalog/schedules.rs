@@ -10,7 +10,10 @@ use crate::{
     model::Result,
     orchestrator::{
         catalog::{Catalog, Scheduled, Wishes, group},
-        nomad::{Allocation, Listed, settings::Settings},
+        nomad::{
+            Allocation, Listed,
+            settings::{PREFIX, Settings},
+        },
     },
 };
 
@@ -27,6 +30,7 @@ impl VolumeCatalog {
         let Known { settings, claimants } = &mut *self.known.lock().await;
         settings.refresh(&self.nomad(&self.home)).await?;
         if !settings.mention_schedules() {
+            self.check_may_read(&self.home, PREFIX).await?;
             return Ok(Vec::new());
         }
         let mut volumes = self.allocations.nomad.all_volumes().await?;

@@ -1,6 +1,7 @@
 //! The variable in which a move keeps a volume's registration. `docs/stored-formats.md` describes its items.
 
 use reqwest::Method;
+use serde::Deserialize;
 use serde_json::{Map as Object, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -9,7 +10,7 @@ use crate::{
     model::{Error, Kind, Result, Zone},
     orchestrator::{
         catalog::Purpose,
-        nomad::{http::Nomad, variables},
+        nomad::{Listed, http::Nomad, variables},
         usage::ClaimName,
         workloads::Holding,
     },
@@ -117,6 +118,20 @@ impl Nomad {
         driver: &str,
         with_restores: bool,
     ) -> Result<Vec<Holding>> {
+        Ok(self
+            .recorded_places(driver, with_restores)
+            .await?
+            .into_iter()
+            .map(|(holding, _)| holding)
+            .collect())
+    }
+
+    /// Each volume comes with the zones that it was registered in.
+    pub(in crate::orchestrator::nomad) async fn recorded_places(
+        &self,
+        driver: &str,
+        with_restores: bool,
+    ) -> Result<Vec<(Holding, Vec<Zone>)>> {
         let listed = match self.in_namespace("*").variables(FOLDER).await {
             Err(error) if error.kind == Kind::PermissionDenied => Vec::new(),
             listed => listed?,
@@ -127,11 +142,13 @@ impl Nomad {
             let Some(Saved { registration, .. }) = saved.filter(|it| with_restores || !it.is_restore) else {
                 continue;
             };
-            holdings.push(Holding {
+            let zones = Listed::deserialize(&registration).map(|it| it.zones().collect()).unwrap_or_default();
+            let holding = Holding {
                 claim: ClaimName::Nomad { namespace, id: text(&registration, "ID").to_owned() },
                 volume: text(&registration, "ExternalID").parse()?,
                 is_ours: text(&registration, "Provider") == driver,
-            });
+            };
+            holdings.push((holding, zones));
         }
         Ok(holdings)
     }
