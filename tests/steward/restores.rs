@@ -1,6 +1,6 @@
 //! Restores and recoveries on Nomad, by commands that are killed at each of their writes.
 
-use std::{collections::BTreeSet, process::Stdio, time::Duration};
+use std::{cell::RefCell, collections::BTreeSet, process::Stdio, time::Duration};
 
 use futures::future::join_all;
 use serde_json::{Value, json};
@@ -120,7 +120,9 @@ async fn the_same_command_finishes_a_restore_that_was_killed_at_any_write() {
     .await;
 }
 
-async fn recovers_from_a_restore_into(zone: &str) {
+/// Returns the reasons for which an undo was refused.
+async fn recovers_from_a_restore_into(zone: &str) -> Vec<String> {
+    let refusals = RefCell::new(Vec::new());
     at_each_write(async |writes| {
         let (shop, case) = (Shop::new().await, format!("after {writes} writes"));
         // No set is of the volumes that it has from now on.
@@ -141,23 +143,23 @@ async fn recovers_from_a_restore_into(zone: &str) {
         shop.world.region.end_outages();
         let undo = shop.terminal.json(&format!("{RESTORE} --undo --dry-run")).await.1["workloads"][0].take();
         let old = undo["volumes"].as_array().unwrap().iter().map(|it| restore_of(&shop.volume(&it["old"])));
-        match BTreeSet::from_iter(old).len() {
-            0 => assert!(undo["reason"].as_str().unwrap().contains("of two moments"), "{case}: {undo}"),
-            moments => assert_eq!(moments, 1, "{case}: {undo}"),
-        }
+        assert!(BTreeSet::from_iter(old).len() <= 1, "{case}: {undo}");
+        refusals.borrow_mut().extend(undo["reason"].as_str().map(str::to_owned));
         was_killed
     })
     .await;
+    refusals.into_inner()
 }
 
 #[tokio::test]
 async fn a_recovery_takes_over_from_a_restore_into_the_lost_zone_and_no_undo_mixes_two_moments() {
-    recovers_from_a_restore_into(A).await;
+    let refusals = recovers_from_a_restore_into(A).await;
+    assert!(!refusals.is_empty() && refusals.iter().all(|it| it.contains("of two moments")), "{refusals:?}");
 }
 
 #[tokio::test]
 async fn a_recovery_takes_over_from_a_restore_out_of_the_lost_zone_or_finishes_it() {
-    recovers_from_a_restore_into(B).await;
+    assert_eq!(recovers_from_a_restore_into(B).await, [""; 0]);
 }
 
 #[tokio::test]
