@@ -76,6 +76,11 @@ pub(crate) trait Names: Catalog {
     /// `is_reachable`, has no call made about it.
     fn check<'a>(&'a self, record: &'a Record, claim: &'a Replacement, is_reachable: bool) -> Answer<'a, ()>;
 
+    /// Compares two descriptions of a claim, and returns this driver's settings that only the earlier one has.
+    fn lost_settings(&self, _then: &Value, _now: &Value) -> Vec<String> {
+        Vec::new()
+    }
+
     fn ensure_namespace<'a>(&'a self, namespace: &'a str) -> Answer<'a, ()>;
 
     /// Makes a name that stands for no volume stand for `new`. It is also done once another volume has the name.

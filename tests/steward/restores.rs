@@ -163,6 +163,50 @@ async fn a_recovery_takes_over_from_a_restore_out_of_the_lost_zone_or_finishes_i
 }
 
 #[tokio::test]
+async fn a_recovery_takes_over_from_an_undo_that_needs_the_lost_zone() {
+    let shop = Shop::new().await;
+    for volume in shop.world.region.volumes() {
+        shop.world.region.edit_volume(&volume.id, |it| it.attachments.clear()).unwrap();
+    }
+    shop.succeeds(RESTORE).await;
+    let plan = shop.terminal.run(&format!("{RESTORE} --undo --dry-run")).await.stdout;
+    assert!(
+        plan.contains(&format!("stays on {}", shop.volume(&shop.registered("wal")["ExternalID"]).id)),
+        "{plan}"
+    );
+    let fall_silent = |servers: &mut Servers| servers.writes_until_silence = Some(1);
+    shop.nomad.lock().interruption = Some(("DELETE volume/csi/wal", Box::new(fall_silent)));
+    assert!(shop.kill_after(u32::MAX, &format!("{RESTORE} --undo")).await);
+    shop.lose_zone_a();
+    shop.succeeds(RECOVER).await;
+    shop.assert_restored("");
+}
+
+#[tokio::test]
+async fn only_a_volume_that_no_restore_has_replaced_may_have_been_made_again() {
+    let shop = Shop::new().await;
+    let line = "restore --nomad-volume shop/data --max-read-lag=0s";
+    let is_doubted = async || {
+        shop.succeeds(&line.replace("restore", "snapshots take")).await;
+        shop.terminal.run(&format!("{line} --dry-run")).await.stdout.contains("deleted and made again")
+    };
+    shop.succeeds(line).await;
+    assert!(!is_doubted().await);
+    shop.nomad.lock().volumes.retain(|it| it["ID"] != "data");
+    shop.nomad.lock().register("shop", "data", &shop.world.region.add_volume(csi_volume()).unwrap(), Some(A));
+    assert!(is_doubted().await);
+}
+
+#[tokio::test]
+async fn giving_up_a_restore_does_not_claim_to_bring_volumes_back() {
+    let shop = Shop::new().await;
+    assert!(shop.kill_after(REHEARSALS + 1, RESTORE).await);
+    let said = shop.terminal.run(&format!("{RESTORE} --undo")).await;
+    assert!(said.code == 0 && said.stdout.trim().ends_with("is given up"), "{}", said.stdout);
+    assert_eq!(shop.world.region.volumes().len(), 2);
+}
+
+#[tokio::test]
 async fn a_recovery_is_not_kept_from_the_copy_of_a_move_that_has_left_its_record() {
     let shop = Shop::new().await;
     let mut source = shop.registered("data");

@@ -47,6 +47,9 @@ struct Row {
     reason: Option<String>,
     notes: Vec<String>,
     undo: Option<String>,
+    /// Its restore has given no name to another volume, so undoing it only deletes what it made.
+    #[serde(skip)]
+    is_unswapped: bool,
 }
 
 #[derive(Serialize)]
@@ -97,6 +100,7 @@ impl Report {
                 loses_seconds: None,
                 to: None,
                 undo: None,
+                is_unswapped: false,
             };
             task.record().into_iter().for_each(|record| row.describe(record, restorer));
             row
@@ -194,8 +198,10 @@ impl Row {
         let replaces = record.claims.iter().any(|claim| claim.old.is_some());
         (self.set, self.taken) = (Some(record.set.clone()), Some(record.taken));
         let age = u64::try_from(restorer.now().duration_since(record.taken).as_secs()).unwrap_or(0);
-        let loses = replaces && record.is_before_swap() && !record.goes_back();
+        let loses =
+            replaces && record.is_before_swap() && matches!(self.state, State::Planned | State::Unfinished);
         self.loses_seconds = self.loses_seconds.or(loses.then_some(age));
+        self.is_unswapped = !record.is_undoing && (record.is_before_swap() || record.goes_back());
         self.to = record.claims.first().map(|claim| claim.wanted.zone.clone());
         self.volumes = record.claims.iter().map(volume).collect();
         self.undo = (replaces && self.state == State::Restored).then(|| restorer.command(record) + " --undo");
@@ -216,6 +222,10 @@ impl Row {
             State::Unfinished => {
                 format!("{workload} is being restored in {to} from {set}, which is to be finished{loss}")
             }
+            State::UndoPlanned if self.is_unswapped => {
+                format!("{workload}: its restore from {set} is to be given up")
+            }
+            State::Undone if self.is_unswapped => format!("{workload}: its restore from {set} is given up"),
             State::UndoPlanned => {
                 format!("{workload} is to get back the volumes that it had before its restore from {set}")
             }
@@ -251,6 +261,9 @@ impl Row {
                     format!("is on {new}; {old} is kept, and billed, until you delete it")
                 }
                 (State::Restored, None, Some(new)) => format!("is on {new}"),
+                (State::UndoPlanned, Some(old), Some(new)) if !self.is_unswapped => {
+                    format!("gets {old} back, and what it has written since stays on {new}")
+                }
                 (State::Undone, Some(old), Some(new)) => {
                     format!("is on {old}; {new} is kept, and billed, until you delete it")
                 }

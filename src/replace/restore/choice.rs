@@ -109,12 +109,30 @@ pub(super) fn is_abandoned(set: &Set, target: &Target, earlier: &[Stored], prese
     members.filter(|member| present.iter().all(|it| it.volume != member.volume)).any(is_discarded)
 }
 
+/// Returns what to say of a set that was chosen only because it is the newest.
+pub(super) fn doubts(sets: &[Set], chosen: &Set, target: &Target, earlier: &[Stored]) -> Vec<String> {
+    let abandoned = is_abandoned(chosen, target, earlier, &[])
+        .then(|| "a restore or an undo has gone back from this set; --at chooses an earlier one".to_owned());
+    abandoned.into_iter().chain(earlier_life(sets, chosen, &target.claims, earlier)).collect()
+}
+
 /// The sets of a claim that was deleted and made again may be of an empty volume. Returns a note about that.
-pub(super) fn earlier_life(sets: &[Set], chosen: &Set, claims: &[String]) -> Option<String> {
+fn earlier_life(sets: &[Set], chosen: &Set, claims: &[String], earlier: &[Stored]) -> Option<String> {
+    let is_by_a_restore = |then: &Member, now: &Member| {
+        earlier.iter().flat_map(|it| &it.record.claims).any(|Replacement { old, new, .. }| {
+            let is_undo =
+                new.as_ref() == Some(&then.volume) && old.as_ref().is_some_and(|it| it.volume == now.volume);
+            is_undo || new.as_ref() == Some(&now.volume)
+        })
+    };
     // A move and a restore keep the CSI name, which on Kubernetes is new for each claim.
     let is_another = |then: &Member, now: &Member| {
         let name = |member: &Member| member.tags.get(tags::VOLUME_NAME).cloned();
-        then.volume != now.volume && (chosen.manifest.platform == Platform::Nomad || name(then) != name(now))
+        match chosen.manifest.platform {
+            _ if then.volume == now.volume => false,
+            Platform::Kubernetes => name(then) != name(now),
+            Platform::Nomad => !is_by_a_restore(then, now),
+        }
     };
     let is_earlier = |set: &&Set| {
         set.manifest.origin == chosen.manifest.origin

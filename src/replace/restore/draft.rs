@@ -138,13 +138,9 @@ impl Restorer<'_> {
             };
             claims.push(draft.replacement(index, name, held, present.as_ref())?);
             presents.push(present);
-            let taken_of = draft.source.members.get(index).map(|(_, member)| &member.volume);
-            notes.extend(held.zip(taken_of).filter(|(held, then)| held.volume != **then).map(|(held, then)| {
-                format!(
-                    "the set is of {then}, and {name} is now on {}, so it may lose more than the set's age says",
-                    held.volume
-                )
-            }));
+            if let Some((held, (_, member))) = held.zip(draft.source.members.get(index)) {
+                notes.extend(self.changes_since(member, name, held));
+            }
         }
         let record = Record {
             format: FORMAT,
@@ -177,6 +173,25 @@ impl Restorer<'_> {
             }
         }
         Ok(record)
+    }
+
+    /// Returns notes about how a claim differs from what its set has.
+    fn changes_since(&self, then: &Member, name: &str, now: &Held) -> Vec<String> {
+        let mut notes = Vec::from_iter((then.volume != now.volume).then(|| {
+            format!(
+                "the set is of {}, and {name} is now on {}, so it may lose more than the set's age says",
+                then.volume, now.volume
+            )
+        }));
+        // The claim of an interrupted move may be missing.
+        if !now.description.is_null() {
+            let lost = self.names.lost_settings(&then.description, &now.description);
+            notes.extend(
+                lost.iter()
+                    .map(|setting| format!("{name} no longer has {setting}, and does not get it back")),
+            );
+        }
+        notes
     }
 
     /// Returns a note about what is denied and can be done without.

@@ -43,7 +43,7 @@ impl Restorer<'_> {
                 self.ec2.region()
             )));
         }
-        tasks.extend(self.tasks_of(namespace, chosen, request, &records).await);
+        tasks.extend(self.tasks_of((namespace, &sets), chosen, request, &records).await);
         let is_foreign =
             request.origin.is_none() && sets.iter().any(|set| Some(&set.manifest.origin) != own.as_ref());
         tasks.iter_mut().for_each(|task| guard_what_exists(task, is_foreign.then_some(&choices)));
@@ -53,7 +53,7 @@ impl Restorer<'_> {
     /// Workloads that were in different zones are kept apart, even if those zones were in another region.
     async fn tasks_of(
         &self,
-        namespace: &str,
+        (namespace, sets): (&str, &[Set]),
         chosen: Vec<(Vec<String>, Result<&Set>)>,
         request: &Request,
         earlier: &[Stored],
@@ -62,8 +62,8 @@ impl Restorer<'_> {
         let zones = BTreeSet::from_iter(chosen.iter().filter_map(|(_, set)| zone_of(set)));
         let plan = |(claims, set): (Vec<String>, Result<&Set>)| {
             let turn = zone_of(&set).and_then(|own| zones.iter().position(|zone| *zone == own));
-            let source = set.and_then(|set| self.source(set, &claims, &request.point));
             let target = Target { namespace: namespace.to_owned(), claims, workload: None };
+            let source = set.and_then(|set| self.doubted_source(sets, set, &target, &request.point, earlier));
             self.new_task(target, source, request, earlier, turn.unwrap_or(0))
         };
         stream::iter(Vec::from_iter(chosen.into_iter().map(plan))).buffered(CHECKS_AT_ONCE).collect().await

@@ -68,8 +68,11 @@ impl Restorer<'_> {
                 tasks.push(Task::new(original, self.refusal_beside(&partial.record)));
                 continue;
             }
-            let source = self.chosen_source(&sets, &original, origin.as_deref(), &request.point).await;
-            let target = Target { claims: names, ..original };
+            let source =
+                self.chosen_source(&sets, &original, origin.as_deref(), &request.point, &records).await;
+            // What is restored beside a workload is not that workload.
+            let workload = original.workload.filter(|_| request.as_name.is_none());
+            let target = Target { claims: names, workload, ..original };
             tasks.push(self.new_task(target, source, request, &records, tasks.len()).await);
         }
         Ok(tasks)
@@ -81,16 +84,28 @@ impl Restorer<'_> {
         target: &Target,
         origin: Option<&str>,
         point: &Point,
+        earlier: &[Stored],
     ) -> Result<Source> {
         if let Point::Snapshot(id) = point
             && !sets.iter().any(|set| point.admits(set))
         {
             return self.lone_snapshot(id, target).await;
         }
-        let set = choice::choose(sets, target, origin, point)?;
+        self.doubted_source(sets, choice::choose(sets, target, origin, point)?, target, point, earlier)
+    }
+
+    /// Adds the notes about a set that is chosen only because it is the newest of `sets`.
+    pub(super) fn doubted_source(
+        &self,
+        sets: &[Set],
+        set: &Set,
+        target: &Target,
+        point: &Point,
+        earlier: &[Stored],
+    ) -> Result<Source> {
         let mut source = self.source(set, &target.claims, point)?;
         if matches!(point, Point::Latest) {
-            source.notes.extend(choice::earlier_life(sets, set, &target.claims));
+            source.notes.extend(choice::doubts(sets, set, target, earlier));
         }
         Ok(source)
     }

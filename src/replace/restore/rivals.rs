@@ -45,6 +45,12 @@ impl Restorer<'_> {
                     ),
                 };
                 task.notes.push(format!("its unfinished restore from {} is given up{left}", record.set));
+                task.notes.extend((record.taken < own.taken && !record.is_undoing).then(|| {
+                    format!(
+                        "that restore was to go further back; to do so too, add: --at {}",
+                        record.taken.strftime("%FT%TZ")
+                    )
+                }));
             }
         }
     }
@@ -73,7 +79,7 @@ impl Restorer<'_> {
             });
         }
         let error =
-            Error::precondition("an earlier restore of it must be finished first; then run this again");
+            Error::precondition("this run only finishes an earlier restore of it; then run this again");
         tasks.push(Task::new(target.clone(), Action::Refuse(error)));
     }
 }

@@ -206,6 +206,14 @@ fn the_plan_for_a_claim_that_was_made_again_names_the_last_set_from_before() {
         world.region.edit_volume(&data, rename).unwrap();
         sleep(Duration::from_hours(1)).await;
         assert!(text(&plan().await["notes"][0]).ends_with(&format!("--snapshot {before}")));
+        world.edit(
+            CLAIMS,
+            "data-db-0",
+            json!({"metadata": {"annotations": {"zonal.ebs.csi/snapshots": null}}}),
+        );
+        assert!(
+            text(&plan().await["notes"][1]).contains("no longer has the annotation zonal.ebs.csi/snapshots")
+        );
         let mistyped = operator.states(&["restore", "--pvc=shop/data"]).await;
         assert!(mistyped[0].contains("the cluster has no such claim"), "{mistyped:?}");
     });
@@ -215,7 +223,11 @@ fn the_plan_for_a_claim_that_was_made_again_names_the_last_set_from_before() {
 fn a_drill_leaves_the_original_alone_and_takes_no_name_that_is_in_use() {
     given_a_set(1, async |operator @ Operator { world, .. }| {
         let started = world.started.borrow().clone();
-        assert_eq!(operator.states(&[RESTORE[0], RESTORE[1], "--as=drill"]).await, ["restored"]);
+        let row = operator.command(&[RESTORE[0], RESTORE[1], "--as=drill"]).await.remove(0);
+        assert_eq!(
+            [&row["state"], &row["workload"]],
+            ["restored", "shop/drill-data-db-0, shop/drill-wal-db-0"]
+        );
         let drill = world.api.get(CLAIMS, "drill-data-db-0").unwrap();
         assert_eq!(drill["metadata"]["annotations"]["zonal.ebs.csi/snapshots"], "off");
         let id = world.volume("drill-wal-db-0").unwrap()["spec"]["csi"]["volumeHandle"].take();
@@ -301,6 +313,10 @@ fn a_recovery_does_not_bring_back_what_a_restore_or_an_undo_went_back_from() {
             if is_undone {
                 next_set().await;
                 assert_eq!(operator.states(&UNDO).await, ["undone"]);
+            }
+            for line in [&RESTORE[..], &["restore", "--namespace=shop", "--all"]] {
+                let plan = operator.command(&[line, &["--dry-run"]].concat()).await.remove(0);
+                assert!(text(&plan["notes"][0]).contains("has gone back from this set"), "{plan}");
             }
             let before = world.volumes_of(POD);
             world.region.lose_zone(HOME, Outage::Fails);

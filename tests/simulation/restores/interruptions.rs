@@ -101,6 +101,23 @@ fn another_command_does_not_resume_what_somebody_has_interrupted_unasked() {
 }
 
 #[test]
+fn a_recovery_says_how_to_go_as_far_back_as_the_restore_that_it_gives_up() {
+    given_a_set(1, async |operator @ Operator { world, .. }| {
+        let good = world.region.snapshots().remove(0).tags["zonal.ebs.csi/set"].clone();
+        sleep(Duration::from_mins(65)).await;
+        kill_at(operator, "preparing", &[RESTORE[0], RESTORE[1], "--snapshot", &good]).await;
+        lose_the_zone(operator);
+        let plan = operator.command(&[&RECOVER[..], &["--dry-run"]].concat()).await.remove(0);
+        let flag = text(&plan["notes"][1]).split_once("add: ").unwrap().1.split(' ');
+        let recovered = operator.command(&Vec::from_iter(RECOVER.into_iter().chain(flag))).await.remove(0);
+        assert!(
+            plan["set"] != *good && recovered["set"] == *good && recovered["state"] == "restored",
+            "{recovered}"
+        );
+    });
+}
+
+#[test]
 fn a_recovery_that_was_interrupted_is_not_resumed_under_a_workload_that_is_back() {
     given_a_set(1, async |operator @ Operator { world, .. }| {
         let before = world.volumes_of(POD);

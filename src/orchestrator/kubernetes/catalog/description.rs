@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::schedules::SCHEDULE;
 use crate::{
     model::{
-        Error, GIB, Map, Result,
+        Error, GIB, Map, Result, quoted,
         restore::{Place, Replacement},
     },
     orchestrator::kubernetes::{
@@ -17,8 +17,9 @@ use crate::{
     },
 };
 
+const SETTINGS: &str = "zonal.ebs.csi/";
 /// The annotations that hold a claim's own settings, or that Helm needs in order to adopt it.
-const KEPT_ANNOTATIONS: [&str; 2] = ["zonal.ebs.csi/", "meta.helm.sh/"];
+const KEPT_ANNOTATIONS: [&str; 2] = [SETTINGS, "meta.helm.sh/"];
 const PROVISIONER_IDENTITY: &str = "storage.kubernetes.io/csiProvisionerIdentity";
 
 #[derive(Default, Serialize, Deserialize)]
@@ -126,6 +127,14 @@ impl Description {
             serde_json::from_value(claim).and_then(|claim| Ok((claim, serde_json::from_value(volume)?)));
         built.map_err(|error| Error::internal(error.to_string()))
     }
+}
+
+/// A claim that a StatefulSet has made again has only the annotations of its template.
+pub(super) fn lost_annotations(then: &Value, now: &Value) -> Vec<String> {
+    let [then, now] =
+        [then, now].map(|it| Map::deserialize(&it["extras"]["annotations"]).unwrap_or_default());
+    let lost = then.into_iter().filter(|(key, _)| key.starts_with(SETTINGS) && !now.contains_key(key));
+    lost.map(|(key, value)| format!("the annotation {key}={}", quoted(&value))).collect()
 }
 
 /// Returns the size that a claim asks for, or that its volume has if that is more.

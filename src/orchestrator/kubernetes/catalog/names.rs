@@ -5,8 +5,9 @@ use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ListParams, Preconditions},
 };
+use serde_json::Value;
 
-use super::{ClaimCatalog, creation::unless_taken, zones};
+use super::{ClaimCatalog, creation::unless_taken, description, zones};
 use crate::{
     model::{
         Error, Kind, Result, VolumeId, Zone,
@@ -151,6 +152,10 @@ impl Names for ClaimCatalog {
 
     fn check<'a>(&'a self, record: &'a Record, claim: &'a Replacement, _: bool) -> Answer<'a, ()> {
         Box::pin(self.check_restore(record, claim))
+    }
+
+    fn lost_settings(&self, then: &Value, now: &Value) -> Vec<String> {
+        description::lost_annotations(then, now)
     }
 
     fn ensure_namespace<'a>(&'a self, namespace: &'a str) -> Answer<'a, ()> {
