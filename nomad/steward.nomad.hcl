@@ -89,7 +89,7 @@ job "zonal-csi-steward" {
 
       resources {
         cpu    = 100
-        memory = 128
+        memory = 256
       }
     }
   }

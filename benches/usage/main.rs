@@ -18,7 +18,7 @@ use zonal_csi::sandbox::{Model, Region, Server};
 
 use crate::fleet::Fleet;
 
-const MEMORY_MIB: f64 = 128.0;
+const MEMORY_MIB: f64 = 256.0;
 const DESCRIBE_RATE: f64 = 5.0;
 const SCANS: u32 = 3;
 const SCAN_INTERVAL: Duration = Duration::from_secs(60);
