@@ -102,13 +102,15 @@ comes_back_from_a_dropped_table() {
   passes_its_own_checks "$db"
   step "the undo that it printed has brought back the old volumes"
 
-  unschedule "$db"
   lose_claims "$db"
   succeeds restore "${claims[@]}" --snapshot "$set" --to us-east-1b
   revive "$db"
   is_as_of "$db" "$time"
   are_in us-east-1b "$db"
-  step "its claims were deleted, and have come back in zone b"
+  eventually set_after "$EPOCHSECONDS"
+  eventually mentions ^zonal_csi steward_series snapshot_interval_seconds
+  unschedule "$db"
+  step "its claims were deleted, and have come back in zone b, where their schedule goes on"
 
   succeeds restore "${claims[@]:0:2}" --snapshot "$set" --as drill
   succeeds restore "${claims[@]:0:2}" --snapshot "$set" --as drill
@@ -116,6 +118,7 @@ comes_back_from_a_dropped_table() {
   prints 5 volume_count
   has_drill
   step "a drill beside it has the data, and running that again made nothing"
+  eventually prints '' steward_series snapshot_interval_seconds
   delete_backups
 }
 

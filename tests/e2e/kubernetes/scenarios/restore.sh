@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # PostgreSQL, with two volumes and a schedule, comes back from a dropped table and from deleted claims.
 
+install_chart --set controller.enableMetrics=true
 start_postgres db
 start_client db-0
 schedule db-0 'every=1m, lats=3'

@@ -21,11 +21,17 @@ differs "$old" volume_of db
 step "the command that the plan printed has let the recovery go on"
 
 new=$(incarnation db) mark=$(checkpoint db)
+has_old_writer() { on_machine 2 pgrep --full /bin/writer >/dev/null && echo yes || echo no; }
+prints yes has_old_writer
 sandbox clear >/dev/null
 machine_reconnect 2
 eventually prints ready client_status 2
 eventually is_set_aside "$old"
-eventually prints '' volume_mounts 2
+eventually prints no has_old_writer
+# Nomad tries just once to unmount, while it is replacing the node plugin, so the docs say to restart the instance.
+machine_stop 2
+node_start 2
+eventually prints ready client_status 2
 eventually has_data db "$mark"
 prints "$new" incarnation db
 step "the client is back and has stopped the old writer, and the new one has not noticed"
