@@ -213,7 +213,7 @@ impl Servers {
             ["node", id] => find(self.clients.clone(), id),
             ["jobs"] => Some(visible(&self.jobs).into()),
             ["job", id] => find(visible(&self.jobs), id),
-            ["namespace", name] => Some(json!({ "Name": name })),
+            ["namespace", "shop"] => Some(json!({ "Name": "shop" })),
             ["allocations"] | ["job", _, "allocations"] => Some(json!(self.allocations)),
             ["job", _, "evaluations"] => Some(json!(self.evaluations)),
             ["volumes"] => Some(visible(&self.volumes).into()),
