@@ -107,6 +107,11 @@ impl Record {
         self.claims.iter().map(|claim| claim.name.as_str())
     }
 
+    /// The claims that had a volume before it, each with that volume.
+    pub fn replaced(&self) -> impl Iterator<Item = (&Replacement, &Place)> {
+        self.claims.iter().filter_map(|claim| Some((claim, claim.old.as_ref()?)))
+    }
+
     pub fn has_any(&self, namespace: &str, claims: &[String]) -> bool {
         self.namespace == namespace && self.names().any(|own| claims.iter().any(|claim| claim == own))
     }

@@ -37,7 +37,7 @@ impl Run<'_> {
 
     /// An interrupted move or restore may have given a name to the volume that is now lost, and left its record.
     pub async fn forget_earlier_swaps(&self, record: &Record) -> Result<()> {
-        for (claim, old) in record.claims.iter().filter_map(|claim| Some((claim, claim.old.as_ref()?))) {
+        for (claim, old) in record.replaced() {
             let found = self.binding(record, claim).await?;
             let Some(earlier) = found.filter(|it| *it.volume() != old.volume) else { continue };
             let held = self.retrying(|| self.restorer.names.holder(&record.namespace, &claim.name)).await?;
@@ -170,8 +170,5 @@ impl Run<'_> {
 
 /// The zone that each claim which has an old volume is going to.
 fn zones(record: &Record) -> impl Iterator<Item = &Zone> {
-    record.claims.iter().filter_map(|claim| {
-        let old = claim.old.as_ref()?;
-        Some(if record.is_undoing { &old.zone } else { &claim.wanted.zone })
-    })
+    record.replaced().map(|(claim, old)| if record.is_undoing { &old.zone } else { &claim.wanted.zone })
 }

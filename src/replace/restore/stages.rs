@@ -179,7 +179,7 @@ impl Run<'_> {
         let (ec2, names) = (self.restorer.ec2, self.restorer.names);
         if record.is_undoing {
             self.rule_out_others(record).await?;
-            for old in record.claims.iter().filter_map(|claim| claim.old.as_ref()) {
+            for (_, old) in record.replaced() {
                 self.until(|| async { Ok(detached(ec2.region(), ec2.volume(&old.volume).await?.value)) })
                     .await?;
                 self.until(|| names.clear_way(&old.volume)).await?;

@@ -53,7 +53,7 @@ impl Restorer<'_> {
                 "its restore replaced no volume; if you do not need it, delete it",
             ));
         }
-        for (claim, old) in record.claims.iter().filter_map(|claim| Some((claim, claim.old.as_ref()?))) {
+        for (claim, old) in record.replaced() {
             let (name, id) = (&claim.name, &old.volume);
             let unread =
                 |error: Error| error.context(format!("its old volume in {} cannot be read", old.zone));
@@ -82,7 +82,7 @@ impl Restorer<'_> {
 
 /// A recovery may have taken over in the middle of another restore's swap, when only some of the names had changed hands.
 fn check_one_moment(record: &Record, all: &[Stored]) -> Result<()> {
-    let old = Vec::from_iter(record.claims.iter().filter_map(|claim| Some(&claim.old.as_ref()?.volume)));
+    let old = Vec::from_iter(record.replaced().map(|(_, old)| &old.volume));
     let is_split = |Stored { record: earlier, .. }: &Stored| {
         let has_its_old =
             |claim: &Replacement| claim.old.as_ref().is_some_and(|it| old.contains(&&it.volume));

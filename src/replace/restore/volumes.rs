@@ -164,7 +164,7 @@ impl Volumes<'_> {
     /// Takes those tags off the old volumes again, and waits until the driver's reads show that.
     pub async fn reinstate(&self, record: &Record) -> Result<()> {
         self.journal.settle().await;
-        for (claim, old) in record.claims.iter().filter_map(|claim| Some((claim, claim.old.as_ref()?))) {
+        for (claim, old) in record.replaced() {
             let (ec2, id) = (self.ec2, old.volume.as_str());
             let volume = retry_while_unavailable(ec2, || ec2.volume(&old.volume))
                 .await?
